@@ -1,0 +1,1 @@
+"""The operations behind the commands. Only this package knows the layout of a work folder."""

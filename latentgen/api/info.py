@@ -1,0 +1,94 @@
+"""`info`: what a work folder or a sampler holds, and what to run next."""
+
+import shlex
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+from latentgen import sampler, storage
+from latentgen.api.load import load
+from latentgen.api.runs import Run, all_runs, latest_run
+from latentgen.api.workdir import PathLike, Workdir
+from latentgen.errors import InputError
+from latentgen.images.pixels import ImageShape
+from latentgen.storage import Header
+
+
+@dataclass(frozen=True)
+class WorkdirInfo:
+    path: Path
+    source: str
+    autoencoder: str | None
+    image_shape: ImageShape | None
+    latent_shape: tuple[int, ...] | None
+    splits: dict[str, int]
+    psnr: float | None
+    runs: list[Header]
+    latest: str | None
+    next: str
+    kind: Literal["workdir"] = "workdir"
+
+
+@dataclass(frozen=True)
+class SamplerInfo:
+    path: Path
+    decoder: str | None
+    image_shape: ImageShape | None
+    latent_shape: tuple[int, ...]
+    generator: Header
+    training: Header
+    next: str
+    kind: Literal["sampler"] = "sampler"
+
+
+def info(path: PathLike | None = None) -> WorkdirInfo | SamplerInfo:
+    """Describe an exported sampler or a work folder, by default the current one."""
+    work = Workdir(path)
+    if work.path.is_file():
+        return _sampler_info(work.path)
+    if not work.exists:
+        raise InputError(
+            f"There is no work folder or sampler at {work.path}. Check the path, "
+            "or start with `latentgen encode FOLDER`."
+        )
+    settings, cache, latest = work.settings(), work.cache(), latest_run(work)
+    if not cache.ready:
+        step = f"encode {'--latents ' if settings.imported else ''}{shlex.quote(settings.source)}"
+    elif latest is None or latest.request()["latents"] != cache.digest():
+        step = "fit"
+    else:
+        step = "sample -n 64" if settings.autoencoder else "sample -n 64 --latents"
+    return WorkdirInfo(
+        path=work.path,
+        source=settings.source,
+        autoencoder=settings.autoencoder,
+        image_shape=settings.image_shape,
+        latent_shape=cache.latent_shape if cache.ready else None,
+        splits=cache.counts() if cache.ready else {},
+        psnr=settings.report.get("psnr"),
+        runs=[_run_info(run) for run in all_runs(work)],
+        latest=latest.name if latest else None,
+        next=work.command(step),
+    )
+
+
+def _run_info(run: Run) -> Header:
+    if run.finished:
+        details = storage.read_tensors(run.generator_file, sampler.KIND)[0]["training"]
+    else:
+        details = {key: run.request()[key] for key in ("recipe", "optimizer", "seed")}
+    return {"name": run.name, "finished": run.finished, **details}
+
+
+def _sampler_info(path: Path) -> SamplerInfo:
+    opened = load(path, device="cpu")
+    decoder = opened.decoder
+    return SamplerInfo(
+        path=path,
+        decoder=decoder.family if decoder else None,
+        image_shape=decoder.shape if decoder else None,
+        latent_shape=opened.latent_shape,
+        generator=asdict(opened.generator.architecture),
+        training=opened.training,
+        next=f"latentgen sample -n 64 --model {shlex.quote(str(path))}" + ("" if decoder else " --latents"),
+    )

@@ -1,0 +1,85 @@
+"""Named training runs in a work folder, and which of them is the latest."""
+
+import re
+import shutil
+from itertools import count
+
+from latentgen import storage
+from latentgen.api.workdir import Workdir
+from latentgen.config import check_choice
+from latentgen.errors import InputError
+from latentgen.storage import Header
+
+_LATEST = ".latest.json"
+
+
+class Run:
+    """A folder under `runs`. It is finished once it holds a generator, and never changes after that."""
+
+    def __init__(self, work: Workdir, name: str) -> None:
+        if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+            raise InputError(f"--name {name} must be up to 64 letters, digits, dots, dashes and underscores.")
+        self.name, self.path = name, work.runs / name
+        self.generator_file = self.path / "generator.safetensors"
+        self.request_file = self.path / "run.json"
+
+    @property
+    def finished(self) -> bool:
+        return self.generator_file.exists()
+
+    def request(self) -> Header:
+        """Everything that decides the result."""
+        return storage.read_json(self.request_file, "run")
+
+
+def all_runs(work: Workdir) -> list[Run]:
+    names = [file.parent.name for file in work.runs.glob("[!.]*/run.json")]
+    return [Run(work, name) for name in sorted(names, key=lambda name: (len(name), name))]
+
+
+def open_run(work: Workdir, request: Header, name: str | None, *, restart: bool) -> Run:
+    """The run that this request finished or left unfinished, or else a new one."""
+    if name is not None:
+        run = Run(work, name)
+        if run.request_file.exists():
+            if not restart and run.request() == request:
+                return run
+            if run.finished:
+                raise InputError(f"The run {name} is finished, and is never replaced. Give another --name.")
+            if not restart:
+                raise InputError(
+                    f"The run {name} was started with other settings or latents. Give another --name, "
+                    "or add --restart to discard it."
+                )
+    else:
+        same = [run for run in reversed(all_runs(work)) if run.request() == request]
+        if same and not restart:
+            return same[0]
+        unused = (run for number in count(1) if not (run := Run(work, f"run-{number}")).path.exists())
+        run = next((run for run in same if not run.finished), None) or next(unused)
+    if run.request_file.exists() and not run.finished:
+        shutil.rmtree(run.path)
+    storage.write_json(run.request_file, "run", request)
+    return run
+
+
+def mark_latest(work: Workdir, run: Run) -> None:
+    storage.write_json(work.runs / _LATEST, "latest run", {"name": run.name})
+
+
+def latest_run(work: Workdir) -> Run | None:
+    """The finished run that `fit` last returned."""
+    finished = {run.name: run for run in all_runs(work) if run.finished}
+    marker = work.runs / _LATEST
+    name = storage.read_json(marker, "latest run")["name"] if marker.exists() else None
+    return finished.get(name or "") or next(reversed(finished.values()), None)
+
+
+def finished_run(work: Workdir, name: str | None) -> Run:
+    if (latest := latest_run(work)) is None:
+        work.ready_cache()
+        raise InputError(f"There is no trained generator in {work.path}. Run `{work.command('fit')}` first.")
+    if name is None:
+        return latest
+    check_choice("The finished run", name, (run.name for run in all_runs(work) if run.finished))
+    return Run(work, name)

@@ -1,0 +1,111 @@
+"""The work folder: what is where, and what it was made from."""
+
+import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from latentgen import autoencoders, storage
+from latentgen.cache import Cache
+from latentgen.config import DEFAULT_WORKDIR, WORKDIR_VARIABLE
+from latentgen.errors import InputError, LatentgenError
+from latentgen.images.pixels import ImageShape
+from latentgen.storage import Header
+
+PathLike = str | os.PathLike[str]
+MARKER = "latentgen.json"
+
+
+@dataclass
+class Settings:
+    """What a work folder's latents were made from. All but `source` and `report` stay fixed.
+
+    `training` holds the options that the built-in autoencoder was given, and `report` its measured quality.
+    """
+
+    source: str
+    imported: bool
+    autoencoder: str | None
+    image_shape: ImageShape | None = None
+    mirror: bool = False
+    training: Header = field(default_factory=dict)
+    report: Header = field(default_factory=dict)
+
+
+class Workdir:
+    def __init__(self, path: PathLike | None) -> None:
+        self.path = Path(path or os.environ.get(WORKDIR_VARIABLE) or DEFAULT_WORKDIR).expanduser()
+        self.autoencoder_file = self.path / "autoencoder.safetensors"
+        self.autoencoder_training = self.path / "autoencoder-training"
+        self.reconstructions = self.path / "reconstructions.png"
+        self.runs = self.path / "runs"
+
+    @property
+    def exists(self) -> bool:
+        return (self.path / MARKER).is_file()
+
+    def command(self, words: str) -> str:
+        """A command line that acts on this folder, for messages."""
+        default = Path(os.environ.get(WORKDIR_VARIABLE) or DEFAULT_WORKDIR)
+        return f"latentgen {words}" + ("" if self.path == default else f" -w {shlex.quote(str(self.path))}")
+
+    def check_usable(self) -> None:
+        """Refuse a folder that holds someone else's files, which could be overwritten."""
+        if self.exists or not self.path.exists():
+            return
+        if not self.path.is_dir() or any(entry.name[0] != "." for entry in self.path.iterdir()):
+            raise InputError(
+                f"{self.path} exists and is not a work folder. Give a new or empty folder with -w."
+            )
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """Keep other writers out. Readers need no lock, since every file is replaced atomically."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / ".lock", blocking=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise LatentgenError(
+                f"Another latentgen command is writing to {self.path}. Wait for it, or use another -w."
+            ) from None
+        try:
+            for leftover in self.path.rglob(storage.PARTIAL_FILES):
+                leftover.unlink()
+            yield
+        finally:
+            lock.release()
+
+    def settings(self) -> Settings:
+        stored = storage.read_json(self.path / MARKER, "work folder")
+        shape = stored.pop("image_shape")
+        return Settings(**stored, image_shape=shape and ImageShape(**shape))
+
+    def save_settings(self, settings: Settings) -> None:
+        storage.write_json(self.path / MARKER, "work folder", asdict(settings))
+
+    def cache(self) -> Cache:
+        return Cache(self.path / "cache")
+
+    def ready_cache(self) -> Cache:
+        """The cache, once `encode` has finished."""
+        if self.exists and (cache := self.cache()).ready:
+            return cache
+        state = "`encode` has not finished" if self.exists else "There are no latents"
+        raise InputError(f"{state} in {self.path}. Run `{self.command('encode FOLDER')}` first.")
+
+    def autoencoder(self, *, encoder: bool) -> autoencoders.Autoencoder:
+        return autoencoders.rebuild(
+            *storage.read_tensors(self.autoencoder_file, "autoencoder"), encoder=encoder
+        )
+
+    def decoder(self) -> autoencoders.Autoencoder | None:
+        return self.autoencoder(encoder=False) if self.settings().autoencoder else None
+
+    def save_autoencoder(self, autoencoder: autoencoders.Autoencoder) -> None:
+        description = autoencoders.describe(autoencoder)
+        storage.write_tensors(self.autoencoder_file, "autoencoder", description, autoencoder.state_dict())

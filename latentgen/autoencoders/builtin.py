@@ -1,0 +1,99 @@
+"""The compact convolutional autoencoder that `encode` trains when it is given no other."""
+
+import math
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from latentgen.autoencoders.contract import Autoencoder
+from latentgen.images.pixels import ImageShape
+from latentgen.networks.patches import unfold_patches
+from latentgen.storage import Header
+
+_LARGEST_LAST_GRID = 7
+
+
+class Builtin(Autoencoder):
+    """Images of any size to vectors of `latent_size`.
+
+    It works on patches, so that no layer runs at full resolution, and has no normalisation layers.
+    Both leave nearly all of a CPU's time to dense convolutions. Each level halves the grid and adds
+    `width` channels.
+    """
+
+    family = "builtin"
+    batch_pixels = 1 << 18
+
+    def __init__(self, shape: ImageShape, config: Header) -> None:
+        super().__init__(shape, config)
+        patch, levels = layout(shape)
+        widths = [config["width"] * (level + 1) for level in range(levels)]
+        cell = patch * 2 ** (levels - 1)
+        self.padding = (0, -shape.width % cell, 0, -shape.height % cell)
+        grid = (math.ceil(shape.height / cell), math.ceil(shape.width / cell), widths[-1])
+
+        down: list[nn.Module] = [
+            nn.Conv2d(shape.channels, widths[0], 2 * patch, patch, patch // 2),
+            nn.SiLU(),
+        ]
+        up: list[nn.Module] = [
+            _Residual(widths[0], 3),
+            nn.SiLU(),
+            _Upsample(widths[0], shape.channels, patch, 3),
+        ]
+        for level, (fine, coarse) in enumerate(pairwise(widths)):
+            halve = nn.Conv2d(fine, coarse, 2, 2) if level else nn.Conv2d(fine, coarse, 3, 2, 1)
+            down += [halve, _Residual(coarse, 1)]
+            up = [_Residual(coarse, 1), _Upsample(coarse, fine, 2, 1), *up]
+        self.grid = grid
+        self.encoder: nn.Module = nn.Sequential(*down)
+        self.to_latent: nn.Module = nn.Linear(math.prod(grid), config["latent_size"])
+        self.from_latent = nn.Linear(config["latent_size"], math.prod(grid))
+        self.decoder = nn.Sequential(*up)
+
+    @property
+    def latent_shape(self) -> tuple[int, ...]:
+        return (self.config["latent_size"],)
+
+    def encode(self, images: Tensor) -> Tensor:
+        padded = functional.pad(images, self.padding, mode="replicate") if any(self.padding) else images
+        features = self.encoder(padded.contiguous(memory_format=torch.channels_last))
+        return self.to_latent(features.permute(0, 2, 3, 1).flatten(1))
+
+    def decode(self, latents: Tensor) -> Tensor:
+        images = self.decoder(self.from_latent(latents).view(-1, *self.grid).permute(0, 3, 1, 2))
+        return images[..., : self.shape.height, : self.shape.width]
+
+    def drop_encoder(self) -> None:
+        self.encoder = self.to_latent = nn.Identity()
+
+
+def layout(shape: ImageShape) -> tuple[int, int]:
+    """The patch size, and the number of levels that bring the grid down to 7 a side or less."""
+    side = max(shape.size)
+    patch = 2 if side <= 40 else 4 if side <= 128 else 8
+    return patch, 1 + max(1, math.ceil(math.log2(side / patch / _LARGEST_LAST_GRID)))
+
+
+class _Residual(nn.Module):
+    """It starts as the identity, which keeps training stable without normalisation."""
+
+    def __init__(self, width: int, second_kernel: int) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(width, width, 3, padding=1)
+        self.second = nn.Conv2d(width, width, second_kernel, padding=second_kernel // 2)
+        nn.init.zeros_(self.second.weight)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return features + self.second(functional.silu(self.first(functional.silu(features))))
+
+
+class _Upsample(nn.Module):
+    def __init__(self, inputs: int, outputs: int, factor: int, kernel: int) -> None:
+        super().__init__()
+        self.factor, self.conv = factor, nn.Conv2d(inputs, outputs * factor**2, kernel, padding=kernel // 2)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return unfold_patches(self.conv(features).permute(0, 2, 3, 1), self.factor).permute(0, 3, 1, 2)

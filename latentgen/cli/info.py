@@ -1,0 +1,49 @@
+"""`latentgen info`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument
+
+from latentgen.cli import options
+from latentgen.cli.display import dimensions
+from latentgen.cli.session import run
+
+if TYPE_CHECKING:
+    from latentgen.api.info import SamplerInfo, WorkdirInfo
+
+
+def info(
+    path: Annotated[Path | None, Argument(help="A work folder or an exported sampler.")] = None,
+    workdir: options.Workdir = None,
+    as_json: options.Json = False,
+    quiet: options.Quiet = False,
+    debug: options.Debug = False,
+) -> None:
+    """Describe a work folder or a sampler, and what to run next."""
+    run("info", _describe, path=path or workdir, as_json=as_json, quiet=quiet, debug=debug)
+
+
+def _describe(result: "WorkdirInfo | SamplerInfo") -> Iterator[str]:
+    rows: dict[str, object]
+    if result.kind == "sampler":
+        rows = {"Sampler": result.path, "Decoder": result.decoder, "Training": _training(result.training)}
+    else:
+        rows = {"Work folder": result.path, "Source": result.source, "Autoencoder": result.autoencoder}
+        rows["PSNR"] = result.psnr and f"{result.psnr:.1f} dB"
+        rows["Splits"] = ", ".join(f"{count:,} {split}" for split, count in result.splits.items())
+    rows |= {"Images": result.image_shape, "Latents": result.latent_shape and dimensions(result.latent_shape)}
+    if result.kind == "workdir":
+        for entry in result.runs:
+            rows[f"Run {entry['name']}"] = _training(entry) + (
+                " (latest)" if entry["name"] == result.latest else ""
+            )
+    rows["Next"] = result.next
+    width = max(map(len, rows))
+    yield from (f"{label:<{width}}  {value}" for label, value in rows.items() if value)
+
+
+def _training(run: dict[str, Any]) -> str:
+    state = f"{run['steps']:,} steps, novelty {run['novelty']:.2f}" if "steps" in run else "unfinished"
+    return f"{run['recipe']}, {run['optimizer']}, seed {run['seed']}, {state}"

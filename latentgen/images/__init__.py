@@ -1,0 +1,1 @@
+"""Images in and out: finding them, decoding them, recognising copies, and writing sheets."""

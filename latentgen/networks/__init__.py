@@ -1,0 +1,1 @@
+"""The networks, as plain modules with no training or file code."""

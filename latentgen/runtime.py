@@ -1,0 +1,116 @@
+"""Device, precision and random streams: the only module that tells CUDA, MPS and CPU apart."""
+
+import ctypes
+import hashlib
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from latentgen.errors import InputError
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Where the work runs, and the type of its matrix products. Weights and sums stay float32."""
+
+    device: torch.device
+    dtype: torch.dtype
+
+    @classmethod
+    def choose(cls, device: str = "auto", precision: str = "auto") -> "Runtime":
+        chosen = _device(device)
+        if chosen.type == "cpu":
+            _keep_freed_memory()
+        if precision == "auto":
+            precision = "bf16" if _has_bf16(chosen) else "fp32"
+        if precision not in ("bf16", "fp32", "float32"):
+            raise InputError(f"--precision {precision} is not known. Use auto, bf16 or fp32.")
+        return cls(chosen, torch.bfloat16 if precision == "bf16" else torch.float32)
+
+    @property
+    def tier(self) -> str:
+        """The kind of device, which sets the default budgets."""
+        if self.device.type == "cpu":
+            return "cpu-bf16" if _has_bf16(self.device) and self.dtype == torch.bfloat16 else "cpu"
+        return self.device.type
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+
+    def place(self, module: Module) -> Module:
+        """Move a network to the device, with its convolutions channels-last."""
+        return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def stream(self, seed: int, *names: object) -> "Stream":
+        return Stream(torch.Generator(self.device).manual_seed(_derive(seed, *names)), self.device)
+
+
+@dataclass(frozen=True)
+class Stream:
+    """Random tensors drawn on the device.
+
+    Each training step names its own stream, so a checkpoint needs no random state.
+    """
+
+    generator: torch.Generator
+    device: torch.device
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self.generator, device=self.device)
+
+    def uniform(self, *shape: int) -> Tensor:
+        return torch.rand(shape, generator=self.generator, device=self.device)
+
+    def indices(self, limit: int, count: int) -> Tensor:
+        return torch.randint(limit, (count,), generator=self.generator, device=self.device)
+
+    def rows(self, table: Tensor, count: int) -> Tensor:
+        return table.index_select(0, self.indices(len(table), count))
+
+
+@contextmanager
+def seeded(seed: int, *names: object) -> Iterator[None]:
+    """Seed the initial weights of networks built inside, and leave the caller's random state alone."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(_derive(seed, *names))
+        yield
+
+
+def _derive(seed: int, *names: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr((seed, *names)).encode(), digest_size=7).digest())
+
+
+def _device(name: str) -> torch.device:
+    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())] if name != "cpu" else []
+    present = ["cuda", *present] if present and torch.cuda.is_available() else []
+    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+    if name != "auto" and name not in present:
+        raise InputError(f"--device {name} is not available here. Use one of: auto, {', '.join(present)}.")
+    return torch.device(present[0] if name == "auto" else name)
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc handing activations back to the kernel at every step, only to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # From malloc.h.
+        ctypes.CDLL(None).mallopt(trim_threshold, 512 << 20)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+
+
+def _has_bf16(device: torch.device) -> bool:
+    """Whether bf16 products run in hardware. Emulated ones are slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    if device.type != "cpu":
+        return False
+    if not hasattr(torch.cpu, "get_capabilities"):  # Older torch has only the private probe.
+        return torch.cpu._is_avx512_bf16_supported()
+    capabilities = torch.cpu.get_capabilities()
+    return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))

@@ -1,0 +1,85 @@
+"""Stage 1: a flow-matching denoiser. It teaches the generator and lends it features, and is not exported.
+
+Time runs from noise at 0 to data at 1. Lipman et al., "Flow Matching for Generative Modeling".
+"""
+
+import copy
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from latentgen.config import DenoiserConfig
+from latentgen.networks.backbones import Backbone
+from latentgen.runtime import Runtime, Stream
+from latentgen.training.latents import Latents
+from latentgen.training.stage import Stage, adam, average_into
+
+_REVIEW_BATCHES = 8
+_PATIENCE = 3
+# The held-out loss may rise this far above its least before the weights count as overfitted.
+_SLACK = 1.01
+
+
+class FlowStage(Stage):
+    """Regress the velocity x - ε at (1 - t) ε + t x, with logit-normal t.
+
+    `best` holds the last averaged weights that had not overfitted. A denoiser that went on to memorise
+    a small set would pass those images to the generator.
+    """
+
+    name, title, reviews = "denoiser", "Learning the latents", 20
+    max_gradient_norm = 0.5
+    least_loss: Tensor
+    strikes: Tensor
+
+    def __init__(
+        self, denoiser: Backbone, data: Latents, config: DenoiserConfig, batch: int, runtime: Runtime
+    ) -> None:
+        super().__init__()
+        self.data, self.batch, self.runtime = data, batch, runtime
+        self.denoiser = denoiser
+        self.average = copy.deepcopy(denoiser).requires_grad_(False)
+        self.best = copy.deepcopy(self.average)
+        self.register_buffer("least_loss", torch.tensor(torch.inf))
+        self.register_buffer("strikes", torch.tensor(0))
+        self.optimizers = [
+            adam(denoiser.parameters(), config.learning_rate, weight_decay=config.weight_decay)
+        ]
+
+    def loss(self, stream: Stream, step: int) -> Tensor:
+        return _flow_loss(self.denoiser, stream.rows(self.data.train, self.batch), stream)
+
+    def after_step(self, step: int) -> None:
+        average_into(self.average, self.denoiser, step, 0.995)
+
+    def review(self) -> dict[str, float]:
+        stream = self.runtime.stream(0, "denoiser review")
+        with torch.no_grad(), self.runtime.autocast():
+            batches = (stream.rows(self.data.validation, self.batch) for _ in range(_REVIEW_BATCHES))
+            loss = torch.stack([_flow_loss(self.average, batch, stream) for batch in batches]).mean().cpu()
+        self.least_loss = torch.fmin(self.least_loss, loss)
+        if loss <= self.least_loss * _SLACK:
+            self.best.load_state_dict(self.average.state_dict())
+            self.strikes.zero_()
+        else:
+            self.strikes += 1
+        self.exhausted = bool(self.strikes >= _PATIENCE)
+        return {"validation_loss": float(loss)}
+
+
+@torch.no_grad()
+def solve(denoiser: Backbone, noise: Tensor, steps: int) -> Tensor:
+    """Carry noise to latents with the midpoint rule, in 2 x `steps` passes."""
+    latents = noise
+    for step in range(steps):
+        time = noise.new_full((1, 1), step / steps)
+        middle = latents.add(denoiser(latents, time), alpha=0.5 / steps)
+        latents = latents.add(denoiser(middle, time + 0.5 / steps), alpha=1 / steps)
+    return latents
+
+
+def _flow_loss(denoiser: Backbone, latents: Tensor, stream: Stream) -> Tensor:
+    noise, time = stream.normal(*latents.shape), stream.normal(len(latents), 1).sigmoid()
+    mixed = noise.lerp(latents, time.view(-1, *[1] * (latents.ndim - 1)))
+    return functional.mse_loss(denoiser(mixed, time), latents - noise)

@@ -1,0 +1,52 @@
+"""The last stage of both recipes: the generator descends the CF loss while the queries climb it."""
+
+import copy
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from latentgen.cf import QueryOptimizer
+from latentgen.networks.generator import Generator
+from latentgen.runtime import Stream
+from latentgen.training.selection import Selection
+from latentgen.training.stage import Stage, adam, average_into
+
+
+class MatchStage(Stage):
+    """Match the CFs of real and generated `features`, with one query optimizer for each table."""
+
+    title, reviews = "Matching characteristic functions", 5
+
+    def __init__(
+        self,
+        name: str,
+        generator: Generator,
+        queries: Sequence[QueryOptimizer],
+        selection: Selection,
+        rate: float,
+        batch: int,
+    ) -> None:
+        super().__init__()
+        self.name, self.batch = name, batch
+        self.generator, self.selection = generator, selection
+        self.queries = nn.ModuleList(queries)
+        self.average = copy.deepcopy(generator).requires_grad_(False)
+        self.optimizers = [adam(generator.parameters(), rate, momentum=0.8)]
+
+    def loss(self, stream: Stream, step: int) -> Tensor:
+        data, features = self.selection.data, self.selection.features
+        with torch.no_grad():
+            real = features(stream.rows(data.train, self.batch), stream)
+        fake = features(self.generator(stream.normal(self.batch, *data.shape)), stream)
+        tables = zip(self.queries, real, fake, strict=True)
+        return torch.stack([queries(x, y, stream.generator) for queries, x, y in tables]).sum()
+
+    def after_step(self, step: int) -> None:
+        for queries in self.queries:
+            assert isinstance(queries, QueryOptimizer)
+            queries.step()
+        average_into(self.average, self.generator, step, 0.98)
+
+    def review(self) -> dict[str, float]:
+        return self.selection.consider(self.average, self.name)

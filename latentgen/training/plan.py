@@ -1,0 +1,95 @@
+"""Default sizes and step counts, from the data's shape and size and the kind of device alone.
+
+Budgets are counted in arithmetic, never timed, so that the same command gives the same result.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from latentgen.autoencoders.builtin import layout
+from latentgen.config import AutoencoderConfig, NetworkConfig
+from latentgen.images.pixels import ImageShape
+from latentgen.networks.backbones import Architecture, is_spatial, patch_size
+
+# The work that each kind of device is given, relative to a CPU with bf16.
+_CAPACITY = {"cpu": 0.3, "cpu-bf16": 1.0, "mps": 2.0, "cuda": 16.0}
+# What a step of each stage of the tuned recipe costs, relative to the first.
+_STAGE_COSTS = (1.0, 1.15, 2.0)
+
+
+@dataclass(frozen=True)
+class AutoencoderPlan:
+    width: int
+    latent_size: int
+    batch: int
+    steps: int
+
+
+@dataclass(frozen=True)
+class GeneratorPlan:
+    architecture: Architecture
+    batch: int
+    steps: int
+
+    @property
+    def match_batch(self) -> int:
+        """The CF stage gains more from extra steps than from large batches."""
+        return max(min(self.batch, 32), self.batch // 2)
+
+    def divide(self, shares: Sequence[float]) -> list[int]:
+        """Split the steps between the tuned recipe's stages, so that their times follow `shares`."""
+        weights = [share / cost for share, cost in zip(shares, _STAGE_COSTS, strict=True)]
+        later = [max(bool(weight), round(self.steps * weight / sum(weights))) for weight in weights[1:]]
+        return [max(1, self.steps - sum(later)), *later]
+
+
+def largest_side(tier: str, *, pretrained: bool) -> int:
+    """The cap on the default image size."""
+    return (128 if tier == "cuda" else 64) * (2 if pretrained else 1)
+
+
+def plan_autoencoder(
+    shape: ImageShape, images: int, tier: str, config: AutoencoderConfig, steps: int | None
+) -> AutoencoderPlan:
+    patch, _ = layout(shape)
+    numbers = shape.channels * shape.height * shape.width
+    width = config.width or (32 if numbers <= 2048 else 48 if numbers <= 4096 else 64) * (
+        2 if tier == "cuda" else 1
+    )
+    # A generator cannot learn more dimensions than the examples pin down.
+    latent_size = config.latent_size or min(_round(4.4 * numbers**0.36, 16), _round(4 * images**0.5, 16), 256)
+    batch = config.batch or (64 if max(shape.size) <= 64 or tier == "cuda" else 32)
+    if steps is None:
+        cost = batch * shape.height * shape.width / patch**2 * width**2 / (64 * 256 * 64**2)
+        affordable = 7000 * _CAPACITY[tier] / max(cost, 0.6)
+        useful = 20 * images**0.5 * min(max(1, 2.5 * cost), 2.5) * _CAPACITY[tier] ** 0.5
+        steps = round(min(affordable, useful, 40_000))
+    return AutoencoderPlan(width, latent_size, batch, max(steps, 1))
+
+
+def plan_generator(
+    shape: tuple[int, ...], examples: int, tier: str, config: NetworkConfig, steps: int | None
+) -> GeneratorPlan:
+    size, gpu = math.prod(shape), tier == "cuda"
+    if is_spatial(shape):
+        patch = patch_size(shape)
+        # On a small set, a wide global branch memorises before the convolutions have learned anything.
+        width = config.width or min(_round(2 * examples**0.5, 32), 512 if gpu else 256)
+        local = config.local_width or min(256, max(128 if gpu else 64, _round(1.5 * shape[0] * patch**2, 32)))
+        positions = math.ceil(shape[1] / patch) * math.ceil(shape[2] / patch)
+        batch = config.batch or (256 if gpu else 128 if positions <= 64 else 32)
+        products = positions * local * (30 * local + 2 * shape[0] * patch**2) + 1024 * width
+    else:
+        width = config.width or max(512 if gpu else 256, min(_round(1.5 * size, 128), 1024 if gpu else 512))
+        local, batch = 0, config.batch or (512 if size <= 2048 else 128)
+        products = 2 * size * (width + 256)
+    if steps is None:
+        cost = batch * (products + 3 * config.blocks * width**2) / (512 * 900_000)
+        useful = max(4000 if local else 1500, 9 * examples**0.75) * _CAPACITY[tier] ** 0.5
+        steps = round(min(20_000 * _CAPACITY[tier] / max(cost, 1), useful, 60_000))
+    return GeneratorPlan(Architecture(shape, width, config.blocks, local), max(batch, 2), max(steps, 3))
+
+
+def _round(value: float, multiple: int) -> int:
+    return max(1, round(value / multiple)) * multiple

@@ -1,0 +1,59 @@
+"""Stage 2: the generator learns to do in one pass what the denoiser does in many."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from latentgen.config import WarmStartConfig
+from latentgen.networks.backbones import Backbone
+from latentgen.networks.generator import Generator
+from latentgen.runtime import Stream
+from latentgen.training.flow import solve
+from latentgen.training.selection import Selection
+from latentgen.training.stage import Stage, adam
+
+_POOL_BATCHES, _POOL_NUMBERS = 64, 1 << 23
+
+
+class WarmStartStage(Stage):
+    """Regress the generator, which starts from the denoiser's weights, on the denoiser's solutions.
+
+    Every `reuse` steps a new batch of pairs replaces the oldest in a pool, so memory is fixed and a
+    longer stage sees more pairs.
+    """
+
+    name, title, reviews = "warm-start", "Warm-starting the generator", 2
+    max_gradient_norm = 0.5
+    pool: Tensor
+
+    def __init__(
+        self,
+        generator: Generator,
+        denoiser: Backbone,
+        selection: Selection,
+        config: WarmStartConfig,
+        batch: int,
+    ) -> None:
+        super().__init__()
+        self.generator, self.denoiser, self.selection = generator, denoiser, selection
+        self.config, self.batch = config, batch
+        generator.backbone.load_state_dict(denoiser.state_dict())
+        generator.backbone.zero_output()
+        shape = generator.architecture.shape
+        self.slots = max(config.reuse, min(_POOL_BATCHES, _POOL_NUMBERS // (batch * math.prod(shape))))
+        self.register_buffer("pool", torch.zeros(self.slots * batch, 2, *shape, device=generator.root.device))
+        self.optimizers = [adam(generator.parameters(), config.learning_rate)]
+
+    def loss(self, stream: Stream, step: int) -> Tensor:
+        newest, age = divmod(step, self.config.reuse)
+        if age == 0:
+            noise = stream.normal(self.batch, *self.pool.shape[2:])
+            pairs = torch.stack([noise, solve(self.denoiser, noise, self.config.solver_steps)], 1)
+            self.pool.narrow(0, newest % self.slots * self.batch, self.batch).copy_(pairs)
+        noise, target = stream.rows(self.pool[: (newest + 1) * self.batch], self.batch).unbind(1)
+        return functional.mse_loss(self.generator(noise), target)
+
+    def review(self) -> dict[str, float]:
+        return self.selection.consider(self.generator, self.name)

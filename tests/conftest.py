@@ -1,0 +1,82 @@
+import os
+
+os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import settings
+from PIL import Image
+
+import latentgen
+from latentgen.config import AutoencoderConfig, CFConfig, Config, NetworkConfig
+
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+ROOT = Path(__file__).parents[1]
+SMALL = Config(
+    autoencoder=AutoencoderConfig(width=8, latent_size=16, batch=32),
+    network=NetworkConfig(width=32, blocks=2, local_width=16, batch=64),
+    cf=CFConfig(queries=32),
+)
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Every test starts in an empty folder, with the same random state."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("LATENTGEN_WORKDIR", raising=False)
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def root():
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def small():
+    return SMALL
+
+
+@pytest.fixture(scope="session")
+def clothes():
+    return np.load(ROOT / "examples" / "fashion-mnist.npz")["images"]
+
+
+@pytest.fixture
+def photos(clothes):
+    """A folder of 120 PNG files."""
+    folder = Path("photos")
+    folder.mkdir()
+    for index, image in enumerate(clothes[:120]):
+        Image.fromarray(image).save(folder / f"{index:03d}.png")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def _prepared(tmp_path_factory, clothes):
+    folder = tmp_path_factory.mktemp("prepared")
+    np.save(folder / "clothes.npy", clothes[:600])
+    latentgen.encode(
+        folder / "clothes.npy", workdir=folder / "encoded", steps=150, config=SMALL, device="cpu"
+    )
+    shutil.copytree(folder / "encoded", folder / "trained")
+    latentgen.fit(workdir=folder / "trained", steps=90, config=SMALL, device="cpu")
+    return folder
+
+
+@pytest.fixture
+def encoded(_prepared):
+    """The default work folder, after `encode`."""
+    return shutil.copytree(_prepared / "encoded", Path("latentgen-work"))
+
+
+@pytest.fixture
+def trained(_prepared):
+    """The default work folder, after `fit`."""
+    return shutil.copytree(_prepared / "trained", Path("latentgen-work"))

@@ -1,0 +1,41 @@
+"""The examples and the quality benchmark run as their documentation says."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+
+def python(root, *words):
+    result = subprocess.run(
+        [sys.executable, *words], capture_output=True, text=True, env={**os.environ, "PYTHONPATH": str(root)}
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_python_api_example(root):
+    assert "Sampled (64, 1, 28, 28)" in python(root, root / "examples" / "python_api.py", "9")
+
+
+def test_own_training_loop_example_learns_the_ring(root):
+    output = python(root, root / "examples" / "own_training_loop.py")
+    radius, spread = map(float, re.findall(r"\d\.\d+", output)[:2])
+    assert radius == pytest.approx(1.5, abs=0.1)
+    assert spread < 0.3  # A Gaussian's is 0.69.
+
+
+def test_quality_benchmark_scores_every_contender(root, encoded):
+    try:
+        pytest.importorskip("huggingface_hub").hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
+    except OSError:
+        pytest.skip("the judge cannot be downloaded")
+    output = python(root, "-m", "benchmarks.quality", encoded, "--time-limit", "2s", "--samples", "100")
+    scores = json.loads(Path("benchmark-results/scores.json").read_text())
+    for name in ("gnn", "mixture-10", "flow"):
+        assert f"| {name} |" in output
+        assert scores[name][0]["excess"] + scores["floor"] > 0

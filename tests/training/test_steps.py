@@ -1,0 +1,90 @@
+"""Properties of a single training step, for every stage and on every device that is present."""
+
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from latentgen.autoencoders import Builtin
+from latentgen.images.pixels import ImageShape
+from latentgen.progress import silent
+from latentgen.runtime import Runtime
+from latentgen.training import recipes
+from latentgen.training.autoencoder import AutoencoderStage
+from latentgen.training.latents import Latents
+from latentgen.training.loop import Trainer
+from latentgen.training.muon import orthogonalise
+from latentgen.training.plan import plan_autoencoder, plan_generator
+
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")),
+]
+
+
+class NoReadBack(TorchDispatchMode):
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        blocking = (
+            "_local_scalar_dense",
+            "nonzero",
+            "masked_select",
+            "unique",
+            "is_nonzero",
+            "equal",
+            "lift_fresh",
+        )
+        assert operator.overloadpacket.__name__ not in blocking
+        return operator(*args, **(kwargs or {}))
+
+
+@contextmanager
+def no_cuda_sync():
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+class Watcher(Trainer):
+    def train(self, stage, steps, time_share=1.0):
+        rates = [1e-3] * len(stage.optimizers)
+        self.step(stage, 0, rates)
+        with no_cuda_sync() if self.runtime.device.type == "cuda" else NoReadBack():
+            losses = [self.step(stage, step, rates) for step in range(1, 10)]
+        assert torch.stack(losses).isfinite().all()
+        self.steps_done += 1
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("shape", [(6,), (2, 8, 12)])
+@pytest.mark.parametrize(("recipe", "stages"), [(recipes.tuned, 3), (recipes.paper, 1)])
+def test_generator_steps_never_wait_for_the_device(device, shape, recipe, stages, small):
+    watcher = Watcher(Runtime.choose(device), 0, Path(), silent)
+    data = Latents.normalise(*torch.randn(2, 100, *shape, device=device), each_dimension=False)
+    recipe(watcher, data, plan_generator(shape, 100, "cpu", small.network, None), small, "gnn")
+    assert watcher.steps_done == stages
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_autoencoder_steps_never_wait_for_the_device(device, small):
+    runtime, shape = Runtime.choose(device), ImageShape(3, 20, 30)
+    model = runtime.place(Builtin(shape, {"width": 8, "latent_size": 8}))
+    pixels = torch.randint(256, (50, 20, 30, 3), dtype=torch.uint8, device=device)
+    plan, watcher = (
+        plan_autoencoder(shape, 50, "cpu", small.autoencoder, None),
+        Watcher(runtime, 0, Path(), silent),
+    )
+    watcher.train(AutoencoderStage(model, pixels, small.autoencoder, plan, runtime, mirror=True), 0)
+    assert watcher.steps_done == 1
+
+
+@pytest.mark.parametrize("shape", [(16, 48), (48, 16)])
+def test_muon_flattens_the_singular_values(shape):
+    values = torch.linalg.svdvals(
+        orthogonalise(torch.randn(shape) * torch.logspace(0, -1, shape[1]), torch.float32)
+    )
+    assert values.min() > 0.3
+    assert values.max() < 1.7
