@@ -1,5 +1,6 @@
 """latentgen and its peers. Each trains on a work folder's cache and returns latents in their own units."""
 
+import shutil
 import tempfile
 import time
 from collections.abc import Callable
@@ -45,20 +46,14 @@ class Entry:
 
 
 def ours(trial: Trial, optimizer: str = "gnn", recipe: str = "tuned", **match: object) -> Entry:
-    """A run of `fit`. It stays in the work folder, so asking again costs no training."""
+    """A run of `fit`, in a copy of the work folder."""
     config = replace(trial.config, match=replace(trial.config.match, **match))
+    settings = {"optimizer": optimizer, "recipe": recipe, "time_limit": trial.seconds, "seed": trial.seed}
     device = str(trial.runtime.device)
-    fitted = latentgen.fit(
-        workdir=trial.work.path,
-        optimizer=optimizer,
-        recipe=recipe,
-        time_limit=trial.seconds,
-        config=config,
-        seed=trial.seed,
-        device=device,
-    )
-    sampler = latentgen.load(trial.work.path, name=fitted.run, device=device)
-    return Entry(sampler.latents(trial.samples, trial.seed), fitted.seconds)
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(trial.work.path, folder, ignore=shutil.ignore_patterns("runs"), dirs_exist_ok=True)
+        fitted = latentgen.fit(workdir=folder, config=config, device=device, **settings)
+        return Entry(latentgen.load(folder, device=device).latents(trial.samples, trial.seed), fitted.seconds)
 
 
 def mixture(trial: Trial, components: int) -> Entry:

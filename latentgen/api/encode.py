@@ -3,10 +3,11 @@
 import shutil
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from latentgen.api import prepare
+from latentgen.api.continuing import continued
 from latentgen.api.ingest import LatentFile, encode_images
 from latentgen.api.outputs import is_own_output
 from latentgen.api.reconstruct import reconstruct
@@ -17,7 +18,7 @@ from latentgen.errors import InputError
 from latentgen.images.pixels import ImageShape
 from latentgen.images.reader import Reader, Skipped
 from latentgen.images.sources import open_source
-from latentgen.progress import Progress, silent
+from latentgen.progress import Notice, Progress, silent
 from latentgen.runtime import Runtime
 from latentgen.training.loop import Trainer
 
@@ -81,9 +82,9 @@ def encode(
     else:
         inputs = LatentFile(path)
     keys = inputs.keys[:limit]
-    wanted = Settings(
-        str(path.resolve()), latents is not None, _spec(autoencoder, latents is None), mirror=mirror
-    )
+    wanted = Settings(str(path.resolve()), latents is not None, None, mirror=mirror)
+    if autoencoder is not None or latents is None:
+        wanted.autoencoder, wanted.fingerprint = prepare.identify(autoencoder or prepare.BUILTIN)
     if wanted.autoencoder == prepare.BUILTIN:
         changed = tuning != AutoencoderConfig() and asdict(tuning)
         given = {"steps": steps, "time-limit": seconds, "seed": seed, "config": changed}
@@ -91,8 +92,15 @@ def encode(
 
     with work.lock():
         cache = work.cache()
-        if work.exists and (work.autoencoder_file.exists() or cache.keys()):
-            settings = _continued(work, wanted, sides, cache, inputs)
+        if work.exists and (cache.keys() or (work.settings().trained_on and work.autoencoder_file.exists())):
+            settings = continued(work, wanted, sides, cache, inputs, keys)
+            if 0 < 4 * settings.trained_on < len(keys):
+                progress(
+                    Notice(
+                        f"The autoencoder was made for {settings.trained_on:,} images. "
+                        "A new work folder (-w) would train a better one on all of these."
+                    )
+                )
         else:
             settings = wanted
             trainer = Trainer(runtime, seed, work.autoencoder_training, progress, seconds, started)
@@ -128,13 +136,6 @@ def encode(
     )
 
 
-def _spec(autoencoder: PathLike | None, from_images: bool) -> str | None:
-    if autoencoder is None:
-        return prepare.BUILTIN if from_images else None
-    local = Path(autoencoder).expanduser()
-    return str(local.resolve() if autoencoder != prepare.BUILTIN and local.is_dir() else autoencoder)
-
-
 def _begin(
     work: Workdir,
     settings: Settings,
@@ -145,6 +146,7 @@ def _begin(
     tuning: AutoencoderConfig,
 ) -> None:
     """Fix a new work folder's settings and its autoencoder."""
+    work.autoencoder_file.unlink(missing_ok=True)  # A pretrained one that has encoded nothing.
     spec, tier, model = settings.autoencoder, trainer.runtime.tier, None
     if isinstance(inputs, LatentFile):
         model = prepare.frozen_for_latents(spec, inputs.shape, trainer.progress) if spec else None
@@ -153,47 +155,13 @@ def _begin(
     else:
         shape = prepare.builtin_shape(inputs, keys, size, tier)
         work.save_settings(settings)
-        steps = settings.training.get("steps")
+        steps, settings.trained_on = settings.training.get("steps"), len(keys)
         model = prepare.train_builtin(inputs, keys, shape, trainer, tuning, steps, mirror=settings.mirror)
     settings.image_shape = model.shape if model else None
     work.save_settings(settings)
     if model:
         work.save_autoencoder(model)
     shutil.rmtree(trainer.checkpoints, ignore_errors=True)
-
-
-def _continued(
-    work: Workdir, wanted: Settings, size: prepare.Size | None, cache: Cache, inputs: Reader | LatentFile
-) -> Settings:
-    """A used work folder's settings, provided that the request agrees with them."""
-    stored, cached = work.settings(), set(cache.keys())
-    new = [key for key in inputs.keys if key not in cached]
-    # A source that has moved is known by its content.
-    moved = bool(cached) and 2 * (len(inputs.keys) - len(new)) >= min(len(inputs.keys), len(cached))
-    shape, held = stored.image_shape, None
-    if wanted.imported != stored.imported or not (wanted.source == stored.source or moved):
-        held = f"latents from another source, {stored.source}"
-    elif wanted.autoencoder != stored.autoencoder:
-        held = f"latents for another --autoencoder, {stored.autoencoder or 'none'}"
-    elif shape and size not in (None, shape.size):
-        held = f"latents of another --size, {shape.width}x{shape.height}"
-    elif wanted.mirror != stored.mirror:
-        held = f"latents made {'with' if stored.mirror else 'without'} --mirror"
-    elif options := [
-        option for option, value in wanted.training.items() if stored.training.get(option) != value
-    ]:
-        held = f"an autoencoder trained with another --{options[0]}"
-    elif isinstance(inputs, LatentFile):
-        held = (
-            f"latents of shape {cache.latent_shape}"
-            if cached and inputs.shape != cache.latent_shape
-            else None
-        )
-    elif shape and shape.channels == 1 and not inputs.all_grey(new):
-        held = "latents of grey images, and some of these are in colour"
-    if held:
-        raise InputError(f"{work.path} already holds {held}. Give another work folder with -w.")
-    return replace(stored, source=wanted.source)
 
 
 def _fill(

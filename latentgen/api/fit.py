@@ -121,7 +121,7 @@ def training_latents(cache: Cache, runtime: Runtime, recipe: Recipe = "tuned") -
 def _train(work: Workdir, run: Run, cache: Cache, request: Header, config: Config, trainer: Trainer) -> None:
     runtime, decoder = trainer.runtime, work.decoder()
     data = training_latents(cache, runtime, request["recipe"])
-    if len(data.train) < (total := cache.counts()["train"]):
+    if len(data.train) < (total := cache.counts()["train"] * (2 if work.settings().mirror else 1)):
         trainer.progress(Notice(f"Training on {len(data.train):,} of {total:,} latents, to bound memory."))
     plan = plan_generator(data.shape, len(data.train), runtime.tier, config.network, request["steps"])
 

@@ -52,9 +52,7 @@ def info(path: PathLike | None = None) -> WorkdirInfo | SamplerInfo:
             "or start with `latentgen encode FOLDER`."
         )
     settings, cache, latest = work.settings(), work.cache(), latest_run(work)
-    if not cache.ready:
-        step = f"encode {'--latents ' if settings.imported else ''}{shlex.quote(settings.source)}"
-    elif latest is None or latest.request()["latents"] != cache.digest():
+    if latest is None or not cache.ready or latest.request()["latents"] != cache.digest():
         step = "fit"
     else:
         step = "sample -n 64" if settings.autoencoder else "sample -n 64 --latents"
@@ -68,7 +66,7 @@ def info(path: PathLike | None = None) -> WorkdirInfo | SamplerInfo:
         psnr=settings.report.get("psnr"),
         runs=[_run_info(run) for run in all_runs(work)],
         latest=latest.name if latest else None,
-        next=work.command(step),
+        next=work.command(step) if cache.ready else "the same `latentgen encode` command again, to finish it",
     )
 
 

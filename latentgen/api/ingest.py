@@ -23,17 +23,16 @@ from latentgen.progress import Advance, Notice, Progress
 from latentgen.runtime import Runtime
 
 _SHARD_BYTES = 1 << 26
+_BLOCK_IMAGES, _BLOCK_BYTES = 4096, 1 << 28
+# A shard is as much encoding as an interruption can lose.
+_BATCHES_IN_SHARD = 64
 
 
-def shard_size(family: type[Autoencoder], shape: ImageShape) -> int:
-    """Images in a shard, which is as much work as an interruption can lose."""
-    return max(32, min(4096, 64 * family.batch_pixels // (shape.height * shape.width)))
-
-
-def read_shards(
-    reader: Reader, keys: Sequence[bytes], shape: ImageShape, size: int, cached: Rows | None
+def read_blocks(
+    reader: Reader, keys: Sequence[bytes], shape: ImageShape, cached: Rows | None
 ) -> Iterator[tuple[Rows, np.ndarray]]:
-    """Read images `size` at a time, and put each in the group of any earlier image of the same picture."""
+    """Read images a block at a time, grouping each with any earlier image of the same picture."""
+    size = min(_BLOCK_IMAGES, _BLOCK_BYTES // shape.numbers)
     leaders = cached and cached.take(cached.first_of_each_group())
     for start in range(0, len(keys), size):
         found, pixels = reader.read(keys[start : start + size], shape)
@@ -42,10 +41,8 @@ def read_shards(
         alone = Rows(found, found, np.zeros(len(found), bool), twins.thumbnails(pixels))
         both = leaders + alone if leaders else alone
         twin, flipped = twins.find_twins(both.thumbnails, len(found))
-        yield (
-            Rows(found, [both.groups[i] for i in twin], both.mirrored[twin] ^ flipped, alone.thumbnails),
-            pixels,
-        )
+        groups, mirrored = [both.groups[i] for i in twin], both.mirrored[twin] ^ flipped
+        yield Rows(found, groups, mirrored, alone.thumbnails), pixels
         leaders = both.take(np.union1d(np.arange(len(both.keys) - len(found)), twin))
 
 
@@ -60,23 +57,24 @@ def encode_images(
 ) -> int:
     """Append the latents of the images with these keys, and return how many could be read."""
     done, batch = 0, autoencoder.batch_size()
-    size = shard_size(type(autoencoder), autoencoder.shape)
-    for rows, pixels in read_shards(reader, keys, autoencoder.shape, size, cache.rows()):
-        latents = []
-        for part in torch.from_numpy(pixels).split(batch):
-            started = time.monotonic()
-            images = to_signed(part.to(runtime.device))
-            views = [images, images.flip(3)] if mirror else [images]
-            latents.append(
-                torch.stack([autoencoders.encode(autoencoder, view, runtime) for view in views], 1).cpu()
+
+    def encode_batch(pixels: Tensor) -> Tensor:
+        nonlocal done
+        started, images = time.monotonic(), to_signed(pixels.to(runtime.device))
+        views = [images, images.flip(3)] if mirror else [images]
+        latents = torch.stack([autoencoders.encode(autoencoder, view, runtime) for view in views], 1).cpu()
+        if done == batch:  # The second batch, since the first also pays for setting up.
+            _announce_if_long(
+                len(keys), (time.monotonic() - started) / len(pixels), latents[0], reader.progress
             )
-            if done == batch:  # The second batch, since the first also pays for setting up.
-                _announce_if_long(
-                    len(keys), (time.monotonic() - started) / len(part), latents[0][0], reader.progress
-                )
-            done += len(part)
-            reader.progress(Advance("Encoding", done / len(keys), done))
-        cache.append(rows, torch.cat(latents))
+        done += len(pixels)
+        reader.progress(Advance("Encoding", done / len(keys), done))
+        return latents
+
+    for rows, pixels in read_blocks(reader, keys, autoencoder.shape, cache.rows()):
+        for shard in torch.arange(len(pixels)).split(batch * _BATCHES_IN_SHARD):
+            latents = [encode_batch(torch.from_numpy(pixels)[part]) for part in shard.split(batch)]
+            cache.append(rows.take(shard.numpy()), torch.cat(latents))
     reader.progress(Advance("Encoding", 1, done))
     return done
 
@@ -123,6 +121,4 @@ class LatentFile:
 def _announce_if_long(images: int, seconds_each: float, latent: Tensor, progress: Progress) -> None:
     if images * seconds_each > LONG_JOB_SECONDS:
         cost = f"{images * seconds_each / 3600:.1f} hours and {images * latent.nbytes / 1e9:.1f} GB of disk"
-        progress(
-            Notice(f"Encoding will take about {cost}. --limit, a smaller --size or a GPU would cut that.")
-        )
+        progress(Notice(f"Encoding will take about {cost}. Try --limit, a smaller --size or a GPU."))

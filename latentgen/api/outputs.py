@@ -1,14 +1,17 @@
 """Files that users ask for. They are never replaced unasked, and never read back as training images."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from latentgen import storage
 from latentgen.api.workdir import MARKER
 from latentgen.errors import InputError
-from latentgen.images.sheets import sheet_subject
+from latentgen.images.sheets import SHEET_TAG, read_tag
 
+SEED_TAG, INDEX_TAG = "latentgen-seed", "latentgen-index"
 _SHEET_ENDING = "-sheet.png"
+_SAMPLE_NAME = re.compile(r"\d{6,}\.|\.|latents\.npy|Thumbs\.db")
 
 
 def publish(path: Path, chunks: Iterable[bytes], *, overwrite: bool) -> None:
@@ -34,7 +37,12 @@ def sheet_beside(folder: Path) -> Path:
 
 
 def is_own_output(path: Path) -> bool:
-    """Whether this is a work folder, a contact sheet, or the folder of samples beside a sheet."""
+    """Whether this is a work folder, a contact sheet, or a folder that holds nothing but samples."""
     if path.name.endswith(_SHEET_ENDING):
-        return sheet_subject(path) is not None
-    return path.is_dir() and ((path / MARKER).exists() or sheet_subject(sheet_beside(path)) is not None)
+        return bool(read_tag(path, SHEET_TAG))
+    if not path.is_dir():
+        return False
+    sampled = read_tag(path / "000000.png", INDEX_TAG) or read_tag(sheet_beside(path), SHEET_TAG)
+    return (path / MARKER).exists() or (
+        bool(sampled) and all(_SAMPLE_NAME.match(f.name) for f in path.iterdir())
+    )

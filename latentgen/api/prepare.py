@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+import time
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -11,8 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from latentgen.api.ingest import read_shards, shard_size
-from latentgen.api.workdir import Workdir
+from latentgen.api.ingest import read_blocks
+from latentgen.api.workdir import PathLike, Workdir
 from latentgen.autoencoders import Autoencoder, Builtin, Pretrained, pretrained
 from latentgen.cache import split_of
 from latentgen.config import MAX_BUILTIN_SIDE, MAX_PIXEL_BYTES, MIN_SIDE, AutoencoderConfig, check_enough
@@ -27,6 +28,22 @@ from latentgen.training.plan import largest_side, plan_autoencoder
 
 BUILTIN = "builtin"
 Size = tuple[int, int]
+
+
+def identify(autoencoder: PathLike) -> tuple[str, str | None]:
+    """An autoencoder's name and, for a local folder, a hash of its files, which moving them leaves alone."""
+    local = Workdir(autoencoder)
+    if autoencoder == BUILTIN or not local.path.is_dir():
+        return str(autoencoder), None
+    folder = local.path / "vae" if (local.path / "vae").is_dir() else local.path
+    model_files = sorted(
+        file for file in folder.iterdir() if file.suffix in (".json", ".safetensors", ".bin")
+    )
+    digest = hashlib.sha256()
+    for path in [local.autoencoder_file] if local.autoencoder_file.exists() else model_files:
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return str(local.path.resolve()), digest.hexdigest()
 
 
 def builtin_shape(reader: Reader, keys: Sequence[bytes], size: Size | None, tier: str) -> ImageShape:
@@ -47,6 +64,10 @@ def frozen_for_images(
     if reused := _reused(spec):
         if size not in (None, reused.shape.size):
             raise InputError(f"The autoencoder in {spec} is for {reused.shape} images. Drop --size.")
+        if reused.shape.channels == 1 and not reader.all_grey(keys):
+            raise InputError(
+                f"The autoencoder in {spec} is for grey images, and some of these are in colour."
+            )
         return reused
     model = _fetch(spec, reader.progress)
     least = pretrained.least_side(model)
@@ -85,13 +106,17 @@ def train_builtin(
     mirror: bool,
 ) -> Autoencoder:
     """Train on the training split, or on as much of it as fits in memory."""
-    keys = keys[: MAX_PIXEL_BYTES // (shape.channels * shape.height * shape.width)]
+    keys = keys[: MAX_PIXEL_BYTES // shape.numbers]
     pixels = _training_pixels(reader, keys, shape)
     plan = plan_autoencoder(shape, len(pixels), trainer.runtime.tier, config, steps)
     # A checkpoint serves only the same images and settings.
     identity = repr((b"".join(keys), shape, plan, asdict(config), mirror, trainer.seed, trainer.time_limit))
     stamp = trainer.checkpoints / hashlib.sha256(identity.encode()).hexdigest()[:16]
     if trainer.folder.exists() and not stamp.exists():
+        if any(trainer.checkpoints.glob("*.safetensors")):
+            reader.progress(
+                Notice("The images or settings changed, so the autoencoder's training starts again.")
+            )
         shutil.rmtree(trainer.folder)
     stamp.parent.mkdir(parents=True, exist_ok=True)
     stamp.touch()
@@ -99,6 +124,9 @@ def train_builtin(
     with seeded(trainer.seed, "autoencoder"):
         model = trainer.runtime.place(Builtin(shape, {"width": plan.width, "latent_size": plan.latent_size}))
     on_device = torch.from_numpy(pixels).to(trainer.runtime.device)
+    if trainer.time_limit and time.monotonic() - trainer.started > trainer.time_limit / 2:
+        reader.progress(Notice("Reading used most of --time-limit. Training gets half of it all the same."))
+        trainer.started = time.monotonic() - trainer.time_limit / 2
     trainer.train(
         AutoencoderStage(model, on_device, config, plan, trainer.runtime, mirror=mirror), plan.steps
     )
@@ -106,11 +134,11 @@ def train_builtin(
 
 
 def _training_pixels(reader: Reader, keys: Sequence[bytes], shape: ImageShape) -> np.ndarray:
-    """Reads in the shards that encoding will use, so that both give each image the same split."""
+    """Reads in the blocks that encoding will use, so that both give each image the same split."""
     kept = np.empty((len(keys), shape.height, shape.width, shape.channels), np.uint8)
     counts: Counter[str] = Counter()
     read = 0
-    for rows, pixels in read_shards(reader, keys, shape, shard_size(Builtin, shape), None):
+    for rows, pixels in read_blocks(reader, keys, shape, None):
         for key, group, image in zip(rows.keys, rows.groups, pixels, strict=True):
             if key == group:
                 if (split := split_of(group)) == "train":

@@ -17,8 +17,6 @@ class Run:
     """A folder under `runs`. It is finished once it holds a generator, and never changes after that."""
 
     def __init__(self, work: Workdir, name: str) -> None:
-        if not re.fullmatch(r"\w[\w.-]{0,63}", name):
-            raise InputError(f"--name {name} must be up to 64 letters, digits, dots, dashes and underscores.")
         self.name, self.path = name, work.runs / name
         self.generator_file = self.path / "generator.safetensors"
         self.request_file = self.path / "run.json"
@@ -40,6 +38,8 @@ def all_runs(work: Workdir) -> list[Run]:
 def open_run(work: Workdir, request: Header, name: str | None, *, restart: bool) -> Run:
     """The run that this request finished or left unfinished, or else a new one."""
     if name is not None:
+        if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+            raise InputError(f"--name {name} must be up to 64 letters, digits, dots, dashes and underscores.")
         run = Run(work, name)
         if run.request_file.exists():
             if not restart and run.request() == request:

@@ -10,12 +10,12 @@ from typing import get_args
 import numpy as np
 
 from latentgen.api.load import from_workdir, load
-from latentgen.api.outputs import already_exists, publish, sheet_beside
+from latentgen.api.outputs import INDEX_TAG, SEED_TAG, already_exists, publish, sheet_beside
 from latentgen.api.workdir import PathLike, Workdir
 from latentgen.config import DEFAULT_SAMPLES, ImageFormat, check_choice, check_positive
 from latentgen.errors import InputError
 from latentgen.images.pixels import to_bytes
-from latentgen.images.sheets import image_bytes, sheet_bytes, sheet_subject
+from latentgen.images.sheets import SHEET_TAG, image_bytes, read_tag, sheet_bytes
 from latentgen.progress import Advance, Progress, silent
 from latentgen.runtime import Runtime
 from latentgen.sampler import Sampler
@@ -65,12 +65,12 @@ def sample(
     # A sheet of the same generator and seed shows the same images, so it may follow a change of -n.
     sheet = sheet_beside(folder)
     subject = f"seed {seed} of {hashlib.sha256(sampler.to_bytes(decoder=False)).hexdigest()[:16]}"
-    if sheet.exists() and not overwrite and sheet_subject(sheet) != subject:
-        raise already_exists(folder if folder.exists() and sheet_subject(sheet) else sheet)
+    if sheet.exists() and not overwrite and read_tag(sheet, SHEET_TAG) != subject:
+        raise already_exists(folder if folder.exists() and read_tag(sheet, SHEET_TAG) else sheet)
     shown = []
     images = (image for batch in sampler.image_batches(n, seed) for image in to_bytes(batch))
     for index, image in enumerate(images):
-        data = image_bytes(image, format, {"latentgen-seed": str(seed), "latentgen-index": str(index)})
+        data = image_bytes(image, format, {SEED_TAG: str(seed), INDEX_TAG: str(index)})
         publish(folder / f"{index:06d}.{format}", [data], overwrite=overwrite)
         progress(Advance("Sampling", (index + 1) / n, index + 1))
         if index < _ON_SHEET:

@@ -22,9 +22,10 @@ MARKER = "latentgen.json"
 
 @dataclass
 class Settings:
-    """What a work folder's latents were made from. All but `source` and `report` stay fixed.
+    """What a work folder's latents were made from. All but the paths and the `report` stay fixed.
 
-    `training` holds the options that the built-in autoencoder was given, and `report` its measured quality.
+    `fingerprint` is the hash of an autoencoder that came from a local folder. `training` holds the options
+    that the built-in one was given, and `trained_on` the size of the set that it was trained for.
     """
 
     source: str
@@ -32,6 +33,8 @@ class Settings:
     autoencoder: str | None
     image_shape: ImageShape | None = None
     mirror: bool = False
+    fingerprint: str | None = None
+    trained_on: int = 0
     training: Header = field(default_factory=dict)
     report: Header = field(default_factory=dict)
 

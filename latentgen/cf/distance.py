@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 
 class ECF(NamedTuple):
@@ -40,7 +41,14 @@ def ecf(samples: Tensor, queries: Tensor) -> ECF:
 
     Under autocast the products t·x are bf16; cosines, sines and sums are always float32 or wider.
     """
-    return ECF(_MeanPhasor.apply(samples @ queries.T), len(samples))
+    return ECF(_MeanPhasor.apply(functional.linear(samples, queries)), len(samples))
+
+
+def ecf_pair(x: Tensor, y: Tensor, queries: Tensor) -> tuple[ECF, ECF]:
+    """The ECFs of two sets at the same queries, which autocast then converts only once."""
+    if torch.is_autocast_enabled(kind := queries.device.type) and queries.dtype == torch.float32:
+        queries = queries.to(torch.get_autocast_dtype(kind))
+    return ecf(x, queries), ecf(y, queries)
 
 
 def cf_gap(x: ECF, y: ECF, *, amplitude: float = 1.0, phase: float = 1.0, unbiased: bool = False) -> Tensor:
@@ -71,7 +79,7 @@ def cf_distance(
     >>> bool(cf_distance(x, x, queries) < 1e-5 < cf_distance(x, x + 1, queries))
     True
     """
-    return safe_root(cf_gap(ecf(x, queries), ecf(y, queries), amplitude=amplitude, phase=phase)).mean()
+    return safe_root(cf_gap(*ecf_pair(x, y, queries), amplitude=amplitude, phase=phase)).mean()
 
 
 def _power(phi: ECF) -> Tensor:

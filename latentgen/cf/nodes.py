@@ -1,5 +1,6 @@
 """The small network that gives one output for each query, with or without a graph between queries."""
 
+import warnings
 from typing import Literal
 
 import torch
@@ -21,7 +22,9 @@ class NodeNetwork(nn.Module):
         self.graph = kind == "gnn"
         layer = nn.Linear
         if self.graph:
-            from torch_geometric.nn import SAGEConv  # The import takes over a second.
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*torch.jit.script")
+                from torch_geometric.nn import SAGEConv  # The import takes over a second.
 
             layer = SAGEConv
         self.layers = nn.ModuleList([layer(inputs, hidden), layer(hidden, hidden)])

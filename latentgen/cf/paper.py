@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from latentgen.cf.distance import cf_gap, ecf, safe_root
+from latentgen.cf.distance import cf_gap, ecf_pair, safe_root
 from latentgen.cf.nodes import NodeNetwork, Steering
 from latentgen.cf.queries import QueryOptimizer
 
@@ -60,7 +60,7 @@ class PaperQueries(QueryOptimizer):
 
     def _losses(self, real: Tensor, fake: Tensor, points: Tensor) -> Tensor:
         queries = points * self.scale
-        return safe_root(cf_gap(ecf(real, queries), ecf(fake, queries), **self.weights))
+        return safe_root(cf_gap(*ecf_pair(real, fake, queries), **self.weights))
 
 
 def draw_neighbours(points: Tensor, degree: int, generator: torch.Generator | None = None) -> Tensor:

@@ -2,11 +2,12 @@
 
 import math
 from abc import ABC, abstractmethod
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from latentgen.cf.distance import cf_gap, ecf
+from latentgen.cf.distance import cf_gap, ecf_pair
 
 
 class QueryOptimizer(nn.Module, ABC):
@@ -20,7 +21,7 @@ class QueryOptimizer(nn.Module, ABC):
     def __init__(self, dimensions: int, count: int, *, amplitude: float = 1.0, phase: float = 1.0) -> None:
         super().__init__()
         self.dimensions, self.count = dimensions, count
-        self.weights = {"amplitude": amplitude, "phase": phase}
+        self.weights: dict[str, Any] = {"amplitude": amplitude, "phase": phase}
 
     @abstractmethod
     def forward(self, real: Tensor, fake: Tensor, generator: torch.Generator | None = None) -> Tensor:
@@ -66,4 +67,4 @@ class GaussianQueries(QueryOptimizer):
         with torch.autocast(directions.device.type, enabled=False):
             spread = (directions.square() @ self.variances).clamp(min=1e-12)
         queries = directions * (self.radii * spread.rsqrt())[:, None]
-        return cf_gap(ecf(real, queries), ecf(fake, queries), unbiased=True, **self.weights)
+        return cf_gap(*ecf_pair(real, fake, queries), unbiased=True, **self.weights)

@@ -21,11 +21,15 @@ def export(
     name: options.RunName = None,
     overwrite: options.Overwrite = False,
     workdir: options.Workdir = None,
+    seed: options.Ignored = None,
+    device: options.Ignored = None,
+    precision: options.Ignored = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
     debug: options.Debug = False,
 ) -> None:
     """Write the generator and decoder as one portable file."""
+    del seed, device, precision
     run("export", _describe, **locals())
 
 

@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 def info(
     path: Annotated[Path | None, Argument(help="A work folder or an exported sampler.")] = None,
     workdir: options.Workdir = None,
+    seed: options.Ignored = None,
+    device: options.Ignored = None,
+    precision: options.Ignored = None,
     as_json: options.Json = False,
     quiet: options.Quiet = False,
     debug: options.Debug = False,

@@ -31,3 +31,5 @@ Precision = Annotated[str, Option(metavar="NAME", help="auto, bf16 or fp32.")]
 Json = Annotated[bool, Option("--json", help="Print the result, or the error, as one JSON object.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress or notices.")]
 Debug = Annotated[bool, Option("--debug", help="Show tracebacks and libraries' warnings.")]
+#: For commands that compute nothing, so that a script can pass the same options to every command.
+Ignored = Annotated[str | None, Option(hidden=True)]

@@ -51,7 +51,9 @@ def run(
     except (Exception, KeyboardInterrupt) as error:
         if debug:
             traceback.print_exc()
-        raise typer.Exit(fail(*_explain(error), as_json=as_json)) from error
+        raise typer.Exit(
+            fail(*_explain(error, restart=arguments.get("restart", False)), as_json=as_json)
+        ) from error
     if as_json:
         print(json.dumps({"ok": True, **asdict(result)}, default=str), flush=True)
     else:
@@ -65,16 +67,15 @@ def fail(message: str, status: int, *, as_json: bool) -> int:
     return status
 
 
-def _explain(error: BaseException) -> tuple[str, int]:
+def _explain(error: BaseException, *, restart: bool) -> tuple[str, int]:
+    again = f"the same command{' without --restart' if restart else ''} to continue."
     if isinstance(error, KeyboardInterrupt):
-        return "Interrupted. Run the same command to continue.", 143 if isinstance(
-            error, _Terminated
-        ) else 130
+        return f"Interrupted. Run {again}", 143 if isinstance(error, _Terminated) else 130
     if isinstance(error, LatentgenError):
         return str(error), error.exit_status
     if isinstance(error, OSError) and error.strerror:
         where = f": {error.filename}" if error.filename else ""
-        return f"{error.strerror}{where}. Fix that, then run the same command to continue.", 1
+        return f"{error.strerror}{where}. Fix that, then run {again}", 1
     first_line = str(error).strip().partition("\n")[0]
     return f"Unexpected {type(error).__name__}: {first_line} (--debug shows where).", 1
 

@@ -24,6 +24,10 @@ class ImageShape:
     def size(self) -> tuple[int, int]:
         return self.width, self.height
 
+    @property
+    def numbers(self) -> int:
+        return self.channels * self.height * self.width
+
     def __str__(self) -> str:
         return f"{self.width}x{self.height} {'grey' if self.channels == 1 else 'colour'}"
 
@@ -57,7 +61,7 @@ def is_grey(image: Image.Image) -> bool:
     """Whether a flattened image has no colour, to within what lossy coding adds."""
     if image.mode == "L":
         return True
-    return int(np.max(ImageChops.difference(image, image.convert("L").convert("RGB")))) <= 3
+    return int(np.asarray(ImageChops.difference(image, image.convert("L").convert("RGB"))).max()) <= 3
 
 
 def fit(image: Image.Image, shape: ImageShape) -> np.ndarray:
@@ -85,8 +89,8 @@ def to_image(pixels: np.ndarray) -> Image.Image:
 
 def white_level(peak: float, *, integer: bool) -> float:
     """The value that means white: the smallest usual full scale that holds `peak`."""
-    if not integer and peak <= 1.5:  # Resampling overshoots 1 a little.
-        return 1.0
+    if not integer and peak < 32:  # Resampling overshoots 1 a little, and high dynamic range a lot.
+        return 1.0 if peak <= 1.5 else peak
     return next((2.0**bits - 1 for bits in (8, 10, 12, 14, 16) if peak < 2**bits), peak)
 
 

@@ -12,7 +12,7 @@ from PIL.PngImagePlugin import PngInfo
 from latentgen.images.pixels import to_image
 
 _GAP = 2
-_SHEET_TAG = "latentgen-sheet"
+SHEET_TAG = "latentgen-sheet"
 
 
 def image_bytes(pixels: np.ndarray, file_format: str, tags: Mapping[str, str]) -> bytes:
@@ -39,13 +39,13 @@ def sheet_bytes(pixels: np.ndarray, subject: str, columns: int | None = None) ->
     cells[:count, :height, :width] = pixels
     grid = cells.reshape(rows, columns, *cells.shape[1:]).swapaxes(1, 2)
     sheet = grid.reshape(rows * (height + _GAP), columns * (width + _GAP), channels)
-    return image_bytes(sheet[:-_GAP, :-_GAP], "png", {_SHEET_TAG: subject})
+    return image_bytes(sheet[:-_GAP, :-_GAP], "png", {SHEET_TAG: subject})
 
 
-def sheet_subject(path: Path) -> str | None:
-    """What a sheet written by `sheet_bytes` shows, or None for any other path."""
+def read_tag(path: Path, name: str) -> str | None:
+    """A PNG's tag, or None if the path is no PNG with that tag."""
     try:
         with Image.open(path, formats=["PNG"]) as image:
-            return image.info.get(_SHEET_TAG)
+            return image.info.get(name)
     except OSError:
         return None

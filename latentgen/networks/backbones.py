@@ -32,7 +32,8 @@ class Architecture:
 
 
 def is_spatial(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 3 and min(shape[1:]) >= 4
+    """Whether latents are (C, H, W) grids. A very thin one would be mostly padding, and is flattened."""
+    return len(shape) == 3 and min(shape[1:]) >= max(4, max(shape[1:]) / 8)
 
 
 def patch_size(shape: tuple[int, ...]) -> int:

@@ -60,11 +60,13 @@ class Trainer:
             if self.time_limit is not None:
                 left = self.time_limit - (time.monotonic() - self.started) + position.seconds
                 seconds = max(left * time_share, 1e-9)
-            self._run(stage, position, path, steps, seconds)
+            self._run(stage, position, path, steps, seconds, time_share)
         self.steps_done += position.step
         self._log_bytes = position.log_bytes
 
-    def _run(self, stage: Stage, at: Position, path: Path, steps: int, seconds: float | None) -> None:
+    def _run(
+        self, stage: Stage, at: Position, path: Path, steps: int, seconds: float | None, time_share: float
+    ) -> None:
         rates = [optimizer.param_groups[0]["lr"] for optimizer in stage.optimizers]
         begun, saved = time.monotonic() - at.seconds, at.seconds
         metrics: dict[str, float] = {}
@@ -82,7 +84,7 @@ class Trainer:
                     if review:
                         self.on_review(stage, at.step)
                 if at.step == _WARM_UP_STEPS and seconds is None:
-                    self._announce_if_long(stage, at.seconds / at.fraction)
+                    self._announce_if_long(at.seconds / at.fraction / time_share)
                 at.finished = at.fraction == 1 or stage.exhausted
                 self.progress(
                     Advance(stage.title, 1 if at.finished else at.fraction, at.step, "steps", metrics)
@@ -113,10 +115,10 @@ class Trainer:
         stage.after_step(step)
         return loss.detach()
 
-    def _announce_if_long(self, stage: Stage, seconds: float) -> None:
+    def _announce_if_long(self, seconds: float) -> None:
         if seconds > LONG_JOB_SECONDS:
             advice = "--time-limit, fewer --steps or a GPU would cut that"
-            self.progress(Notice(f"{stage.title} will take about {seconds / 3600:.1f} hours. {advice}."))
+            self.progress(Notice(f"Training will take about {seconds / 3600:.1f} more hours. {advice}."))
 
     def _log(self, stage: Stage, at: Position, metrics: dict[str, float]) -> None:
         record = {"stage": stage.name, "step": at.step, "seconds": round(at.seconds, 2), **metrics}

@@ -53,7 +53,7 @@ def plan_autoencoder(
     shape: ImageShape, images: int, tier: str, config: AutoencoderConfig, steps: int | None
 ) -> AutoencoderPlan:
     patch, _ = layout(shape)
-    numbers = shape.channels * shape.height * shape.width
+    numbers = shape.numbers
     width = config.width or (32 if numbers <= 2048 else 48 if numbers <= 4096 else 64) * (
         2 if tier == "cuda" else 1
     )

@@ -38,10 +38,10 @@ def tuned(
     if config.match.share:
         with seeded(trainer.seed, "queries"):
             queries = [runtime.place(_queries(optimizer, variances, config)) for variances in view.variances]
-        stage = MatchStage(
-            "match", generator, queries, selection, config.match.learning_rate, plan.match_batch
-        )
-        trainer.train(stage, steps[2])
+        rate = (
+            config.match.learning_rate * min(1, plan.match_batch / 256) ** 0.5
+        )  # Small batches are noisier.
+        trainer.train(MatchStage("match", generator, queries, selection, rate, plan.match_batch), steps[2])
     return selection
 
 

@@ -76,6 +76,14 @@ def test_a_pipelines_vae_is_found_and_a_bad_size_is_refused(photos):
     assert latentgen.encode(photos, autoencoder="pipeline", size=16).latent_shape == (4, 8, 8)
 
 
+def test_a_local_autoencoder_is_known_by_its_weights(photos):
+    latentgen.encode(photos, autoencoder=save_model("AutoencoderKL"), size=16)
+    Path("model").rename("moved")
+    assert latentgen.encode(photos, autoencoder="moved").encoded == 0
+    with pytest.raises(InputError, match="before it changed"):
+        latentgen.encode(photos, autoencoder=save_model("AutoencoderKL", "moved"))
+
+
 def test_imported_latents_take_a_decoder_that_fits_them(small):
     np.save("right.npy", np.random.default_rng(0).normal(size=(100, 4, 4, 6)))
     np.save("wrong.npy", np.random.default_rng(0).normal(size=(100, 5, 4, 6)))

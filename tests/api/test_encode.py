@@ -104,10 +104,26 @@ def test_the_source_and_the_work_folder_can_move(photos, encode):
     assert encode("moved", workdir="elsewhere").encoded == 0
 
 
+def test_a_parent_folder_is_another_source(photos, encode):
+    encode()
+    with pytest.raises(InputError, match="another source"):
+        encode(".")
+
+
+def test_an_autoencoder_from_a_small_trial_is_pointed_out(clothes, encode):
+    np.save("set.npy", clothes[:500])
+    encode("set.npy", limit=100)
+    events = []
+    encode("set.npy", progress=events.append)
+    assert any("made for 100 images" in getattr(event, "text", "") for event in events)
+
+
 def test_own_outputs_are_not_read_back(photos, encode, small):
     encode(".")
     latentgen.fit(steps=6, config=small)
     latentgen.sample(4)
+    assert encode(".").images == 120
+    Path("samples-sheet.png").unlink()
     assert encode(".").images == 120
 
 

@@ -1,0 +1,53 @@
+"""Whether an `encode` may add to a used work folder. Latents of two kinds are never mixed."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from latentgen.api.ingest import LatentFile
+from latentgen.api.workdir import Settings, Workdir
+from latentgen.cache import Cache
+from latentgen.errors import InputError
+from latentgen.images.reader import Reader
+
+
+def continued(
+    work: Workdir,
+    wanted: Settings,
+    size: tuple[int, int] | None,
+    cache: Cache,
+    inputs: Reader | LatentFile,
+    keys: Sequence[bytes],
+) -> Settings:
+    """The work folder's settings, provided that a request to use these `keys` agrees with them."""
+    stored, cached = work.settings(), set(cache.keys())
+    changed = [option for option, value in wanted.training.items() if stored.training.get(option) != value]
+    shape, held = stored.image_shape, None
+    if wanted.imported != stored.imported or not _same_source(
+        wanted.source, stored.source, inputs.keys, cached
+    ):
+        held = f"latents from another source, {stored.source}"
+    elif (wanted.fingerprint or wanted.autoencoder) != (stored.fingerprint or stored.autoencoder):
+        held = f"latents for another --autoencoder, {stored.autoencoder or 'none'}"
+        held += " before it changed" if wanted.autoencoder == stored.autoencoder else ""
+    elif shape and size not in (None, shape.size):
+        held = f"latents of another --size, {shape.width}x{shape.height}"
+    elif wanted.mirror != stored.mirror:
+        held = f"latents made {'with' if stored.mirror else 'without'} --mirror"
+    elif changed:
+        held = f"an autoencoder trained with another --{changed[0]}"
+    elif isinstance(inputs, LatentFile):
+        held = f"latents of shape {cache.latent_shape}" if inputs.shape != cache.latent_shape else None
+    elif shape and shape.channels == 1 and not inputs.all_grey([key for key in keys if key not in cached]):
+        held = "latents of grey images, and some of these are in colour"
+    if held:
+        raise InputError(f"{work.path} already holds {held}. Give another work folder with -w.")
+    return replace(stored, source=wanted.source, autoencoder=wanted.autoencoder)
+
+
+def _same_source(path: str, stored_path: str, keys: Sequence[bytes], cached: set[bytes]) -> bool:
+    """A source that was moved or copied is known by its content. A parent or a subfolder is another one."""
+    if path == stored_path:
+        return True
+    nested = Path(path).is_relative_to(stored_path) or Path(stored_path).is_relative_to(path)
+    return not nested and 2 * len(cached.intersection(keys)) > len(cached)
