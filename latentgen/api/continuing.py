@@ -9,6 +9,7 @@ from latentgen.api.workdir import Settings, Workdir
 from latentgen.cache import Cache
 from latentgen.errors import InputError
 from latentgen.images.reader import Reader
+from latentgen.progress import Notice
 
 
 def continued(
@@ -42,6 +43,9 @@ def continued(
         held = "latents of grey images, and some of these are in colour"
     if held:
         raise InputError(f"{work.path} already holds {held}. Give another work folder with -w.")
+    if isinstance(inputs, Reader) and 0 < 4 * stored.trained_on < len(keys):
+        advice = "A new work folder (-w) would train a better one on all of these."
+        inputs.progress(Notice(f"The autoencoder was made for {stored.trained_on:,} images. {advice}"))
     return replace(stored, source=wanted.source, autoencoder=wanted.autoencoder)
 
 

@@ -18,7 +18,7 @@ from latentgen.errors import InputError
 from latentgen.images.pixels import ImageShape
 from latentgen.images.reader import Reader, Skipped
 from latentgen.images.sources import open_source
-from latentgen.progress import Notice, Progress, silent
+from latentgen.progress import Progress, silent
 from latentgen.runtime import Runtime
 from latentgen.training.loop import Trainer
 
@@ -75,10 +75,9 @@ def encode(
     runtime, work = Runtime.choose(device, precision), Workdir(workdir)
     work.check_usable()
     path = Path(named[0]).expanduser()
+    inputs: Reader | LatentFile
     if latents is None:
-        inputs: Reader | LatentFile = Reader(
-            open_source(path, is_own_output), strict=strict, progress=progress
-        )
+        inputs = Reader(open_source(path, is_own_output), strict=strict, progress=progress)
     else:
         inputs = LatentFile(path)
     keys = inputs.keys[:limit]
@@ -94,13 +93,6 @@ def encode(
         cache = work.cache()
         if work.exists and (cache.keys() or (work.settings().trained_on and work.autoencoder_file.exists())):
             settings = continued(work, wanted, sides, cache, inputs, keys)
-            if 0 < 4 * settings.trained_on < len(keys):
-                progress(
-                    Notice(
-                        f"The autoencoder was made for {settings.trained_on:,} images. "
-                        "A new work folder (-w) would train a better one on all of these."
-                    )
-                )
         else:
             settings = wanted
             trainer = Trainer(runtime, seed, work.autoencoder_training, progress, seconds, started)
@@ -115,17 +107,28 @@ def encode(
         if isinstance(inputs, Reader) and not current:
             settings.report = {"latents": cache.digest(), "psnr": reconstruct(work, cache, inputs, runtime)}
         work.save_settings(settings)
+    return _summary(work, settings, cache, inputs, in_use, encoded=encoded, pruned=pruned)
 
+
+def _summary(
+    work: Workdir,
+    settings: Settings,
+    cache: Cache,
+    inputs: Reader | LatentFile,
+    in_use: set[bytes],
+    *,
+    encoded: int,
+    pruned: int,
+) -> Encoded:
     images, splits = inputs.files(in_use), cache.counts()
+    skipped = inputs.skipped if isinstance(inputs, Reader) else {}
     return Encoded(
         workdir=work.path,
         images=images,
         encoded=encoded,
         duplicates=images - sum(splits.values()),
         pruned=pruned,
-        skipped=[skipped for _, skipped in sorted(inputs.skipped.items())]
-        if isinstance(inputs, Reader)
-        else [],
+        skipped=[skipped[index] for index in sorted(skipped)],
         splits=splits,
         latent_shape=cache.latent_shape,
         image_shape=settings.image_shape,

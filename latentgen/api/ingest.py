@@ -86,7 +86,7 @@ class LatentFile:
         array = load_array(path, least_axes=2, preferred=("latents",))
         if array[0].size > MAX_LATENT_SIZE:
             raise InputError(
-                f"Each latent in {path} has {array[0].size:,} numbers, past the limit of {MAX_LATENT_SIZE:,}. "
+                f"Each latent in {path} has {array[0].size:,} numbers; the limit is {MAX_LATENT_SIZE:,}. "
                 "Check that the first axis counts the examples."
             )
         self.array, self.shape = array, array.shape[1:]

@@ -66,7 +66,7 @@ class _Lines:
         print(text, file=sys.stderr, flush=True)
 
     def show(self, event: Advance, details: str) -> None:
-        self.say(f"{event.task}: {event.fraction:.0%}, {details}")
+        self.say(f"{event.task}: {int(100 * event.fraction)}%, {details}")
 
 
 class _Bars(_Lines):
