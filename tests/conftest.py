@@ -3,6 +3,7 @@ import os
 os.environ.setdefault("GOMP_SPINCOUNT", "2000")
 
 import shutil
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,9 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("LATENTGEN_WORKDIR", raising=False)
     torch.manual_seed(0)
+    signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # A shell starts background jobs with it ignored.
 
 
 @pytest.fixture(scope="session")

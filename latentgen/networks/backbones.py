@@ -53,11 +53,12 @@ class Backbone(nn.Module):
         self.shortcut_shape = (shape[0], 1, 1) if spatial else shape
         self.shortcut = nn.Linear(2 * _FREQUENCIES, math.prod(self.shortcut_shape))
         self.body = _Spatial(architecture) if spatial else _Vector(math.prod(shape), architecture)
-        self.zero_output()
+        self.scale_output(0)
 
-    def zero_output(self) -> None:
+    @torch.no_grad()
+    def scale_output(self, factor: float) -> None:
         for parameter in (*self.body.last.parameters(), *self.shortcut.parameters()):
-            nn.init.zeros_(parameter)
+            parameter.mul_(factor)
 
     def forward(self, latents: Tensor, time: Tensor) -> Tensor:
         clock = _clock(time)

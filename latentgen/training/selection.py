@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -53,6 +54,10 @@ class Selection(nn.Module):
                 nearest_distance(data.train[:_COPY_CHECKS], data.train, rank=2),
             ]
         )
+        # Two standard errors of their median. Novelty must clear its limit by this much.
+        self.doubt = (
+            float(2.5 * self.unseen.std() / self.unseen.median().clamp(min=1e-30)) / len(self.unseen) ** 0.5
+        )
         self.consider(generator, "gaussian")
 
     @property
@@ -77,13 +82,18 @@ class Selection(nn.Module):
         pairs = zip(self._tables(samples, "samples"), self.reference, strict=True)
         score = sum(energy_distance(*pair) for pair in pairs)
         copying = Copying.measure(nearest_distance(samples[:_COPY_CHECKS], self.data.train), self.unseen)
-        theirs, ours = (each.violation(samples[0].numel()) for each in (copying, self.copying))
+        theirs, ours = self._violation(copying), self._violation(self.copying)
         least = float(self.record[4]) if theirs == ours else math.inf
         if math.isfinite(score) and theirs <= ours and score <= least + _SLACK * abs(least):
             self.best.load_state_dict(generator.state_dict())
             record = [score, copying.novelty, copying.copy_rate, _ORIGINS.index(origin), min(least, score)]
             self.record.copy_(torch.tensor(record, dtype=torch.float64))
         return {"validation_score": score, "novelty": copying.novelty, "copy_rate": copying.copy_rate}
+
+    def _violation(self, copying: Copying) -> float:
+        return replace(copying, novelty=copying.novelty / (1 + self.doubt)).violation(
+            math.prod(self.data.shape)
+        )
 
     @torch.no_grad()
     def _tables(self, latents: Tensor, name: str) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """Stage 2: the generator learns to do in one pass what the denoiser does in many."""
 
+import copy
 import math
 
 import torch
@@ -15,6 +16,7 @@ from latentgen.training.selection import Selection
 from latentgen.training.stage import Stage, adam
 
 _POOL_BATCHES, _POOL_NUMBERS = 64, 1 << 23
+_BLENDS = (0.9, 0.75, 0.5)
 
 
 class WarmStartStage(Stage):
@@ -40,7 +42,7 @@ class WarmStartStage(Stage):
         self.generator, self.denoiser, self.selection = generator, denoiser, selection
         self.config, self.batch = config, batch
         generator.backbone.load_state_dict(denoiser.state_dict())
-        generator.backbone.zero_output()
+        generator.backbone.scale_output(0)
         shape = generator.architecture.shape
         self.slots = max(config.reuse, min(_POOL_BATCHES, _POOL_NUMBERS // (batch * math.prod(shape))))
         self.register_buffer("pool", torch.zeros(self.slots * batch, 2, *shape, device=generator.root.device))
@@ -56,4 +58,11 @@ class WarmStartStage(Stage):
         return functional.mse_loss(self.generator(noise), target)
 
     def review(self) -> dict[str, float]:
-        return self.selection.consider(self.generator, self.name)
+        scores = self.selection.consider(self.generator, self.name)
+        # If it came too near the training set, a blend with the Gaussian still beats the Gaussian alone.
+        for share in _BLENDS:
+            if self.selection.origin != self.name:
+                blend = copy.deepcopy(self.generator)
+                blend.backbone.scale_output(share)
+                self.selection.consider(blend, self.name)
+        return scores

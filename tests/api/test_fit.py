@@ -125,8 +125,9 @@ def test_latents_come_back_in_their_own_units(scale, fit):
         latentgen.sample(1)
 
 
-def test_long_training_on_a_small_set_does_not_copy_it(fit, small, clothes):
-    latents = clothes[:, 2::4, 2::4].reshape(-1, 49).astype(np.float32)
+@pytest.mark.parametrize("start", [0, 1000, 2000])
+def test_long_training_on_a_small_set_does_not_copy_it(fit, small, clothes, start):
+    latents = clothes[start:, 2::4, 2::4].reshape(-1, 49).astype(np.float32)
     import_latents(latents[:150])
     fit(steps=1500, config=replace(small, network=NetworkConfig(width=128, blocks=2, batch=128)))
     train = Workdir(None).cache().latents("train")[:, 0]

@@ -71,9 +71,7 @@ def test_sample_before_fit_names_the_missing_command(encoded):
 def test_a_signal_saves_the_work(encoded, number, status):
     run_folder = encoded / "runs" / "run-1"
     words = [*COMMAND, "fit", "--time-limit", "2m", "--json", "-q"]
-    with subprocess.Popen(
-        words, stdout=subprocess.PIPE, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)
-    ) as process:
+    with subprocess.Popen(words, stdout=subprocess.PIPE) as process:
         while not (run_folder / "metrics.jsonl").exists():
             with pytest.raises(subprocess.TimeoutExpired):
                 process.wait(0.05)
