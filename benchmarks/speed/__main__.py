@@ -65,10 +65,10 @@ def distance_row(runtime: Runtime, samples: int, dimensions: int, queries: int) 
 
     exact = both_ways(complex_distance, *(tensor.cpu().double() for tensor in (x, y, t)))
     error = max(float((a.cpu() - b).norm() / b.norm()) for a, b in zip(ours(), exact, strict=True))
-    plain, fast = (
-        milliseconds(lambda: both_ways(complex_distance, x, y, t), runtime),
-        milliseconds(ours, runtime),
-    )
+    # Taking turns, so that a change in the machine's speed meets both.
+    jobs = (lambda: both_ways(complex_distance, x, y, t), ours)
+    turns = [[milliseconds(job, runtime, calls=4, rounds=1) for job in jobs] for _ in range(9)]
+    plain, fast = map(statistics.median, zip(*turns, strict=True))
     size = f"{samples} x {dimensions} x {queries}"
     return [size, f"{plain:.1f} ms", f"{fast:.1f} ms", f"{plain / fast:.1f}x", f"{error:.1e}"]
 
