@@ -1,7 +1,7 @@
 """Latents on disk: append-only, memory-mapped safetensors shards, and a list of the rows in use."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -15,7 +15,7 @@ from latentgen.errors import InputError
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
-_SHARD, _SELECTION = "latent shard", "latent selection"
+_SHARD, _SELECTION, _LABELS, _HASHES = "latent shard", "latent selection", "label table", "hash table"
 
 
 def split_of(group: bytes) -> Split:
@@ -37,21 +37,17 @@ class Rows:
     mirrored: np.ndarray
     thumbnails: np.ndarray
 
-    def __add__(self, other: "Rows") -> "Rows":
-        mirrored = np.concatenate([self.mirrored, other.mirrored])
-        thumbnails = np.concatenate([self.thumbnails, other.thumbnails])
-        return Rows(self.keys + other.keys, self.groups + other.groups, mirrored, thumbnails)
-
     def take(self, positions: np.ndarray) -> "Rows":
         keys, groups = ([column[i] for i in positions] for column in (self.keys, self.groups))
         return Rows(keys, groups, self.mirrored[positions], self.thumbnails[positions])
 
-    def first_of_each_group(self, *, mirrors_differ: bool = False) -> np.ndarray:
-        """The positions of the rows that are no copy of an earlier one."""
-        first: dict[tuple[bytes, bool], int] = {}
-        for position, (group, mirrored) in enumerate(zip(self.groups, self.mirrored.tolist(), strict=True)):
-            first.setdefault((group, mirrored and mirrors_differ), position)
-        return np.array(list(first.values()), int)
+
+@dataclass(frozen=True)
+class Labels:
+    """The class of each image that has one. `asked` says that the user chose where they came from."""
+
+    by_key: dict[bytes, str]
+    asked: bool
 
 
 class Cache:
@@ -60,6 +56,7 @@ class Cache:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._selection = folder / "selection.safetensors"
+        self._labels, self._hashes = folder / "labels.safetensors", folder / "hashes.safetensors"
         self._shards = {
             path: storage.read_tensors(path, _SHARD)[1] for path in sorted(folder.glob("shard-*.safetensors"))
         }
@@ -67,14 +64,11 @@ class Cache:
     def keys(self) -> list[bytes]:
         return [key for shard in self._shards.values() for key in _unpack(shard["keys"])]
 
-    def rows(self) -> Rows | None:
-        shards = list(self._shards.values())
-        if not shards:
-            return None
-        groups, mirrored, thumbnails = (
-            torch.cat([shard[name] for shard in shards]) for name in ("groups", "mirrored", "thumbnails")
-        )
-        return Rows(self.keys(), _unpack(groups), mirrored.numpy(), thumbnails.numpy())
+    def rows(self) -> Iterator[Rows]:
+        """A shard at a time."""
+        for shard in self._shards.values():
+            keys, groups = _unpack(shard["keys"]), _unpack(shard["groups"])
+            yield Rows(keys, groups, shard["mirrored"].numpy(), shard["thumbnails"].numpy())
 
     def append(self, rows: Rows, latents: Tensor) -> None:
         number = int(max(self._shards).stem.removeprefix("shard-")) + 1 if self._shards else 0
@@ -89,14 +83,15 @@ class Cache:
 
     def select(self, wanted: set[bytes]) -> None:
         """Put the cached images with these keys in use, each picture once, and no others."""
-        rows = self.rows()
-        assert rows is not None
-        rows = rows.take(np.flatnonzero([key in wanted for key in rows.keys]))
         # A mirrored twin is one more example, unless the cache holds every image's mirror already.
         one_view = len(self._example) == 1
         chosen: dict[Split, list[bytes]] = {split: [] for split in SPLITS}
-        for position in rows.first_of_each_group(mirrors_differ=one_view):
-            chosen[split_of(rows.groups[position])].append(rows.keys[position])
+        seen: tuple[set[bytes], set[bytes]] = (set(), set())
+        for rows in self.rows():
+            for key, group, mirrored in zip(rows.keys, rows.groups, rows.mirrored.tolist(), strict=True):
+                if key in wanted and group not in seen[mirrored and one_view]:
+                    seen[mirrored and one_view].add(group)
+                    chosen[split_of(group)].append(key)
         tensors = {str(split): _pack(sorted(keys)) for split, keys in chosen.items()}
         storage.write_tensors(self._selection, _SELECTION, {}, tensors)
 
@@ -112,6 +107,36 @@ class Cache:
             elif not keep.all():
                 self._write(path, {name: tensor[keep] for name, tensor in shard.items()})
         return removed
+
+    def labels(self) -> Labels | None:
+        if not self._labels.exists():
+            return None
+        header, tensors = storage.read_tensors(self._labels, _LABELS)
+        names = map(header["classes"].__getitem__, tensors["classes"].tolist())
+        return Labels(dict(zip(_unpack(tensors["keys"]), names, strict=True)), header["asked"])
+
+    def save_labels(self, labels: Labels | None) -> None:
+        if labels is None:
+            self._labels.unlink(missing_ok=True)
+            return
+        numbers = {name: number for number, name in enumerate(sorted(set(labels.by_key.values())))}
+        classes = torch.tensor([numbers[name] for name in labels.by_key.values()], dtype=torch.int32)
+        tensors = {"keys": _pack(list(labels.by_key)), "classes": classes}
+        storage.write_tensors(
+            self._labels, _LABELS, {"classes": list(numbers), "asked": labels.asked}, tensors
+        )
+
+    def hashes(self) -> dict[bytes, bytes]:
+        """The key of each file that was last seen with some signature. Damage only costs hashing again."""
+        try:
+            pairs = _unpack(storage.read_tensors(self._hashes, _HASHES)[1]["pairs"])
+        except InputError:
+            return {}
+        return dict(zip(pairs[::2], pairs[1::2], strict=True))
+
+    def save_hashes(self, pairs: bytearray) -> None:
+        table = torch.from_numpy(np.frombuffer(pairs, np.uint8).reshape(-1, 2, 16))
+        storage.write_tensors(self._hashes, _HASHES, {}, {"pairs": table})
 
     @property
     def ready(self) -> bool:

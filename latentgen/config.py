@@ -16,7 +16,14 @@ DEFAULT_SAMPLES = "samples"
 DEFAULT_EXPORT = "sampler.safetensors"
 WORKDIR_VARIABLE = "LATENTGEN_WORKDIR"
 
-MAX_SOURCE_PIXELS = 128_000_000
+IMAGE_SUFFIXES = tuple(
+    ".jpg .jpeg .jpe .jfif .png .webp .avif .heic .heif .hif .tif .tiff .bmp .gif .ppm .pgm .pbm .jp2".split()  # noqa: SIM905
+)
+#: Columns that hold the labels unless `--label-column` says otherwise, the likeliest first.
+LABEL_COLUMNS = ("label", "labels", "class", "class_name", "category", "fine_label", "target", "y")
+
+MAX_SOURCE_PIXELS, MAX_SOURCE_BYTES = 128_000_000, 1 << 30
+MAX_LABEL_BYTES = 1 << 28
 MIN_SIDE, MAX_SIDE, MAX_BUILTIN_SIDE = 8, 1024, 256
 MAX_LATENT_SIZE = 1 << 18
 LONG_JOB_SECONDS = 3600
@@ -54,10 +61,16 @@ class AutoencoderConfig(_Table):
     """The built-in autoencoder. A size of 0 is chosen from the images and the device."""
 
     latent_size: int = _ranged(0, 0, 4096)
+    latent_channels: int = _ranged(0, 0, 256)
     width: int = _ranged(0, 0, 512)
     batch: int = _ranged(0, 0, 4096)
     learning_rate: float = _ranged(3e-3, 0, 1)
     noise: float = _ranged(0.25, 0, 2)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.latent_size and self.latent_channels:
+            raise InputError("Set latent_size for a vector latent or latent_channels for a grid, not both.")
 
 
 @dataclass(frozen=True)

@@ -27,3 +27,10 @@ Progress = Callable[[Advance | Notice], None]
 
 def silent(event: Advance | Notice) -> None:
     """Ignore every event."""
+
+
+def duration(seconds: float) -> str:
+    """A rough time, for forecasts."""
+    if seconds < 100:
+        return f"{max(1, seconds):.0f} s"
+    return f"{seconds / 60:.0f} minutes" if seconds < 6000 else f"{seconds / 3600:.1f} hours"

@@ -45,7 +45,9 @@ class Runtime:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
 
     def place(self, module: Module) -> Module:
-        """Move a network to the device, with its convolutions channels-last."""
+        """Move a network to the device, with its convolutions channels-last unless it says otherwise."""
+        if not getattr(module, "channels_last", True):
+            return module.to(self.device)
         return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def stream(self, seed: int, *names: object) -> "Stream":

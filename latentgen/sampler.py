@@ -79,7 +79,7 @@ class Sampler:
         }
         if decoder and self.decoder:
             header["decoder"] = autoencoders.describe(self.decoder)
-            tensors |= storage.with_prefix("decoder", self.decoder.state_dict())
+            tensors |= storage.with_prefix("decoder", self.decoder.stored())
         return storage.pack_tensors(KIND, header, tensors)
 
     @classmethod

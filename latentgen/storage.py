@@ -4,7 +4,7 @@ import json
 import os
 import secrets
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -66,6 +66,13 @@ def read_tensors(path: Path, kind: str) -> tuple[Header, dict[str, Tensor]]:
             return header, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError as error:
         raise _damaged(path, kind, error) from error
+
+
+def is_ours(path: Path) -> bool:
+    """Whether this is a tensor file that latentgen wrote."""
+    with suppress(OSError, safetensors.SafetensorError), safetensors.safe_open(path, "pt") as file:
+        return _KEY in (file.metadata() or {})
+    return False
 
 
 def write_json(path: Path, kind: str, header: Header) -> None:

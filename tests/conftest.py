@@ -31,6 +31,7 @@ def isolated(tmp_path, monkeypatch):
     """Every test starts in an empty folder, with the same random state."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("LATENTGEN_WORKDIR", raising=False)
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / ".state"))
     torch.manual_seed(0)
     signal.signal(
         signal.SIGINT, signal.default_int_handler

@@ -39,3 +39,13 @@ def test_quality_benchmark_scores_every_contender(root, encoded):
     for name in ("gnn", "mixture-10", "flow"):
         assert f"| {name} |" in output
         assert scores[name][0]["excess"] + scores["floor"] > 0
+
+
+def test_own_autoencoder_example(root):
+    output = python(root, root / "examples" / "own_autoencoder.py", "60")
+    assert float(re.search(r"PSNR ([\d.]+)", output)[1]) > 13
+
+
+def test_other_latents_example(root):
+    output = python(root, root / "examples" / "other_latents.py", "200")
+    assert float(re.search(r"\d\.\d+", output)[0]) < 0.3

@@ -87,8 +87,8 @@ def step_times(runtime: Runtime, tier: str) -> dict[str, float]:
     timer, config, stream = StepTimer(runtime, 0, Path(), silent), Config(), runtime.stream(0, "steps")
     timer.times = {}
     shape = ImageShape(3, 64, 64)
-    plan = plan_autoencoder(shape, 24_000, tier, config.autoencoder, None)
-    model = runtime.place(Builtin(shape, {"width": plan.width, "latent_size": plan.latent_size}))
+    plan = plan_autoencoder(shape, 24_000, tier, config.autoencoder, None, aligned=True)
+    model = runtime.place(Builtin(shape, plan.sizes))
     pixels = torch.randint(256, (10_000, 64, 64, 3), dtype=torch.uint8, device=runtime.device)
     timer.train(AutoencoderStage(model, pixels, config.autoencoder, plan, runtime, mirror=False), 0)
     times = {"autoencoder, 64x64": timer.times.pop("autoencoder")}

@@ -1,12 +1,13 @@
 """Whether an `encode` may add to a used work folder. Latents of two kinds are never mixed."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from latentgen.api.ingest import LatentFile
 from latentgen.api.workdir import Settings, Workdir
 from latentgen.cache import Cache
+from latentgen.config import AutoencoderConfig
 from latentgen.errors import InputError
 from latentgen.images.reader import Reader
 from latentgen.progress import Notice
@@ -16,13 +17,15 @@ def continued(
     work: Workdir,
     wanted: Settings,
     size: tuple[int, int] | None,
+    pixel_range: tuple[float, float] | None,
     cache: Cache,
     inputs: Reader | LatentFile,
     keys: Sequence[bytes],
 ) -> Settings:
     """The work folder's settings, provided that a request to use these `keys` agrees with them."""
     stored, cached = work.settings(), set(cache.keys())
-    changed = [option for option, value in wanted.training.items() if stored.training.get(option) != value]
+    given = stored.training | {"config": asdict(AutoencoderConfig(**stored.training.get("config", {})))}
+    changed = [option for option, value in wanted.training.items() if given.get(option) != value]
     shape, held = stored.image_shape, None
     if wanted.imported != stored.imported or not _same_source(
         wanted.source, stored.source, inputs.keys, cached
@@ -35,6 +38,8 @@ def continued(
         held = f"latents of another --size, {shape.width}x{shape.height}"
     elif wanted.mirror != stored.mirror:
         held = f"latents made {'with' if stored.mirror else 'without'} --mirror"
+    elif pixel_range and pixel_range not in work.autoencoder(encoder=False).pixel_ranges:
+        held = "latents made with another --pixel-range"
     elif changed:
         held = f"an autoencoder trained with another --{changed[0]}"
     elif isinstance(inputs, LatentFile):

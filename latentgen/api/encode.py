@@ -4,14 +4,19 @@ import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
-from latentgen.api import prepare
+from latentgen.api import prepare, trust
+from latentgen.api.choice import BUILTIN, Choice, parse_pixel_range
 from latentgen.api.continuing import continued
 from latentgen.api.ingest import LatentFile, encode_images
+from latentgen.api.labelling import Found, find_labels, label
+from latentgen.api.learn import learn
 from latentgen.api.outputs import is_own_output
 from latentgen.api.reconstruct import reconstruct
 from latentgen.api.workdir import PathLike, Settings, Workdir
+from latentgen.autoencoders import Autoencoder
 from latentgen.cache import Cache
 from latentgen.config import AutoencoderConfig, Config, check_positive, load_config, parse_budget, parse_size
 from latentgen.errors import InputError
@@ -21,11 +26,15 @@ from latentgen.images.sources import open_source
 from latentgen.progress import Progress, silent
 from latentgen.runtime import Runtime
 from latentgen.training.loop import Trainer
+from latentgen.training.plan import autoencoder_sample
 
 
 @dataclass(frozen=True)
 class Encoded:
-    """`images` counts the usable ones, `encoded` the newly cached, and `duplicates` the unused copies."""
+    """`images` counts the usable ones, `encoded` the newly cached, and `duplicates` the unused copies.
+
+    `classes` counts the images of each class. Where there are classes, `unlabelled` names the rest.
+    """
 
     workdir: Path
     images: int
@@ -34,6 +43,8 @@ class Encoded:
     pruned: int
     skipped: list[Skipped]
     splits: dict[str, int]
+    classes: dict[str, int]
+    unlabelled: list[Skipped]
     latent_shape: tuple[int, ...]
     image_shape: ImageShape | None
     autoencoder: str | None
@@ -48,7 +59,14 @@ def encode(
     workdir: PathLike | None = None,
     latents: PathLike | None = None,
     autoencoder: PathLike | None = None,
+    revision: str | None = None,
+    subfolder: str | None = None,
+    variant: str | None = None,
+    weights: PathLike | None = None,
+    pixel_range: str | tuple[float, float] | None = None,
     size: int | str | tuple[int, int] | None = None,
+    labels: PathLike | None = None,
+    label_column: str | None = None,
     mirror: bool = False,
     limit: int | None = None,
     strict: bool = False,
@@ -74,115 +92,127 @@ def encode(
     sides, tuning = None if size is None else parse_size(size), load_config(config).autoencoder
     runtime, work = Runtime.choose(device, precision), Workdir(workdir)
     work.check_usable()
+    file = None if weights is None else Path(weights).expanduser()
+    choice = Choice(
+        str(autoencoder or BUILTIN), revision, subfolder, variant, file, parse_pixel_range(pixel_range)
+    )
     path = Path(named[0]).expanduser()
     inputs: Reader | LatentFile
     if latents is None:
-        inputs = Reader(open_source(path, is_own_output), strict=strict, progress=progress)
+        opened = open_source(path, is_own_output)
+        inputs = Reader(opened, strict=strict, progress=progress, known=work.cache().hashes())
     else:
         inputs = LatentFile(path)
-    keys = inputs.keys[:limit]
+    found = find_labels(inputs, None if labels is None else Path(labels).expanduser(), label_column)
     wanted = Settings(str(path.resolve()), latents is not None, None, mirror=mirror)
     if autoencoder is not None or latents is None:
-        wanted.autoencoder, wanted.fingerprint = prepare.identify(autoencoder or prepare.BUILTIN)
-    if wanted.autoencoder == prepare.BUILTIN:
-        changed = tuning != AutoencoderConfig() and asdict(tuning)
-        given = {"steps": steps, "time-limit": seconds, "seed": seed, "config": changed}
-        wanted.training = {option: value for option, value in given.items() if value}
+        wanted.autoencoder, wanted.fingerprint = choice.identify()
+        if choice.kind in ("builtin", "timm"):
+            changed = tuning != AutoencoderConfig() and asdict(tuning)
+            given = {"steps": steps, "time-limit": seconds, "seed": seed, "config": changed}
+            wanted.training = {option: value for option, value in given.items() if value}
 
     with work.lock():
-        cache = work.cache()
-        if work.exists and (cache.keys() or (work.settings().trained_on and work.autoencoder_file.exists())):
-            settings = continued(work, wanted, sides, cache, inputs, keys)
+        trainer = Trainer(runtime, seed, work.autoencoder_training, progress, seconds, started)
+        job = _Job(work, work.cache(), choice, inputs, inputs.keys[:limit], trainer)
+        return job.complete(job.settle(wanted, sides, tuning), found, prune=prune)
+
+
+@dataclass(frozen=True)
+class _Job:
+    """One run of `encode`, on the examples with these `keys`, in a work folder that it has locked."""
+
+    work: Workdir
+    cache: Cache
+    choice: Choice
+    inputs: Reader | LatentFile
+    keys: Sequence[bytes]
+    trainer: Trainer
+
+    def settle(self, wanted: Settings, size: prepare.Size | None, tuning: AutoencoderConfig) -> Settings:
+        """Check a used work folder's settings, or fix a new one's and its autoencoder."""
+        work, choice, inputs, trainer = self.work, self.choice, self.inputs, self.trainer
+        if work.exists and (
+            self.cache.keys() or (work.settings().trained_on and work.autoencoder_file.exists())
+        ):
+            settings = continued(work, wanted, size, choice.pixel_range, self.cache, inputs, self.keys)
+            if choice.kind == "local":
+                self._autoencoder(encoder=True)  # Refuses code that has been edited.
+            return settings
+        work.autoencoder_file.unlink(missing_ok=True)  # A pretrained one that has encoded nothing.
+        if isinstance(inputs, LatentFile):
+            model = (
+                prepare.frozen_for_latents(choice, inputs.shape, trainer.progress)
+                if wanted.autoencoder
+                else None
+            )
+        elif choice.kind in ("builtin", "timm"):
+            shape = prepare.builtin_shape(inputs, self.keys, size, trainer.runtime.tier)
+            work.save_settings(wanted)
+            steps, wanted.trained_on = wanted.training.get("steps"), len(self.keys)
+            model = learn(choice, inputs, self.keys, shape, trainer, tuning, steps, mirror=wanted.mirror)
         else:
-            settings = wanted
-            trainer = Trainer(runtime, seed, work.autoencoder_training, progress, seconds, started)
-            _begin(work, settings, inputs, keys, sides, trainer, tuning)
-        encoded = _fill(work, settings, cache, inputs, keys, runtime, progress)
-        in_use = set(keys).intersection(cache.keys())
-        if not in_use:
-            raise InputError(f"None of the images in {path} can be read. Add --strict to see why.")
+            model = prepare.frozen_for_images(choice, inputs, self.keys, size, trainer.runtime)
+        wanted.image_shape = model.shape if model else None
+        work.save_settings(wanted)
+        if model:
+            work.save_autoencoder(model)
+        shutil.rmtree(trainer.checkpoints, ignore_errors=True)
+        return wanted
+
+    def complete(self, settings: Settings, found: Found | None, *, prune: bool) -> Encoded:
+        work, cache, inputs = self.work, self.cache, self.inputs
+        encoded = self._fill(settings)
+        in_use = set(self.keys).intersection(cache.keys())
+        if isinstance(inputs, Reader) and not in_use:
+            raise inputs.nothing_readable()
         cache.select(in_use)
+        classes, unlabelled = label(cache, inputs, [key for key in self.keys if key in in_use], found)
         pruned = cache.prune(in_use) if prune else 0
         current = settings.report.get("latents") == cache.digest() and work.reconstructions.exists()
         if isinstance(inputs, Reader) and not current:
-            settings.report = {"latents": cache.digest(), "psnr": reconstruct(work, cache, inputs, runtime)}
+            psnr = reconstruct(work, self._autoencoder(encoder=False), cache, inputs, self.trainer.runtime)
+            settings.report = {"latents": cache.digest(), "psnr": psnr}
         work.save_settings(settings)
-    return _summary(work, settings, cache, inputs, in_use, encoded=encoded, pruned=pruned)
+        images, splits = sum(len(inputs.indices(key)) for key in in_use), cache.counts()
+        skipped = inputs.skipped if isinstance(inputs, Reader) else {}
+        return Encoded(
+            workdir=work.path,
+            images=images,
+            encoded=encoded,
+            duplicates=images - sum(splits.values()),
+            pruned=pruned,
+            skipped=[skipped[index] for index in sorted(skipped)],
+            splits=splits,
+            classes=classes,
+            unlabelled=unlabelled,
+            latent_shape=cache.latent_shape,
+            image_shape=settings.image_shape,
+            autoencoder=settings.autoencoder,
+            psnr=settings.report.get("psnr"),
+            reconstructions=None if settings.imported else work.reconstructions,
+            next=work.command("fit"),
+        )
 
+    def _fill(self, settings: Settings) -> int:
+        """Add the latents that the cache lacks, and return their number."""
+        inputs, runtime, cached = self.inputs, self.trainer.runtime, set(self.cache.keys())
+        if isinstance(inputs, LatentFile):
+            new = [key for key in self.keys if key not in cached]
+            inputs.copy_into(self.cache, new, self.trainer.progress)
+            return len(new)
+        self.cache.save_hashes(inputs.signed)
+        assert settings.image_shape
+        # The images that an autoencoder trains on come first, so that no later twin can change their split.
+        first = autoencoder_sample(settings.image_shape, runtime.tier) if settings.trained_on else 0
+        parts = [
+            [key for key in part if key not in cached] for part in (self.keys[:first], self.keys[first:])
+        ]
+        load = partial(self._autoencoder, encoder=True)
+        return encode_images(
+            inputs, parts, settings.image_shape, load, self.cache, runtime, mirror=settings.mirror
+        )
 
-def _summary(
-    work: Workdir,
-    settings: Settings,
-    cache: Cache,
-    inputs: Reader | LatentFile,
-    in_use: set[bytes],
-    *,
-    encoded: int,
-    pruned: int,
-) -> Encoded:
-    images, splits = inputs.files(in_use), cache.counts()
-    skipped = inputs.skipped if isinstance(inputs, Reader) else {}
-    return Encoded(
-        workdir=work.path,
-        images=images,
-        encoded=encoded,
-        duplicates=images - sum(splits.values()),
-        pruned=pruned,
-        skipped=[skipped[index] for index in sorted(skipped)],
-        splits=splits,
-        latent_shape=cache.latent_shape,
-        image_shape=settings.image_shape,
-        autoencoder=settings.autoencoder,
-        psnr=settings.report.get("psnr"),
-        reconstructions=None if settings.imported else work.reconstructions,
-        next=work.command("fit"),
-    )
-
-
-def _begin(
-    work: Workdir,
-    settings: Settings,
-    inputs: Reader | LatentFile,
-    keys: Sequence[bytes],
-    size: prepare.Size | None,
-    trainer: Trainer,
-    tuning: AutoencoderConfig,
-) -> None:
-    """Fix a new work folder's settings and its autoencoder."""
-    work.autoencoder_file.unlink(missing_ok=True)  # A pretrained one that has encoded nothing.
-    spec, tier, model = settings.autoencoder, trainer.runtime.tier, None
-    if isinstance(inputs, LatentFile):
-        model = prepare.frozen_for_latents(spec, inputs.shape, trainer.progress) if spec else None
-    elif spec and spec != prepare.BUILTIN:
-        model = prepare.frozen_for_images(spec, inputs, keys, size, tier)
-    else:
-        shape = prepare.builtin_shape(inputs, keys, size, tier)
-        work.save_settings(settings)
-        steps, settings.trained_on = settings.training.get("steps"), len(keys)
-        model = prepare.train_builtin(inputs, keys, shape, trainer, tuning, steps, mirror=settings.mirror)
-    settings.image_shape = model.shape if model else None
-    work.save_settings(settings)
-    if model:
-        work.save_autoencoder(model)
-    shutil.rmtree(trainer.checkpoints, ignore_errors=True)
-
-
-def _fill(
-    work: Workdir,
-    settings: Settings,
-    cache: Cache,
-    inputs: Reader | LatentFile,
-    keys: Sequence[bytes],
-    runtime: Runtime,
-    progress: Progress,
-) -> int:
-    """Add the latents that the cache lacks, and return their number."""
-    cached = set(cache.keys())
-    new = [key for key in keys if key not in cached]
-    if isinstance(inputs, LatentFile):
-        inputs.copy_into(cache, new, progress)
-        return len(new)
-    if not new:
-        return 0
-    model = runtime.place(work.autoencoder(encoder=True))
-    return encode_images(inputs, new, model, cache, runtime, mirror=settings.mirror)
+    def _autoencoder(self, *, encoder: bool) -> Autoencoder:
+        code = self.choice.spec if self.choice.kind == "local" else None
+        return trust.unseal(self.work.autoencoder(encoder=encoder), code)

@@ -3,13 +3,16 @@
 import math
 import shutil
 import time
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import get_args
 
 from latentgen import sampler, storage
+from latentgen.api import trust
 from latentgen.api.runs import Run, mark_latest, open_run
 from latentgen.api.workdir import PathLike, Workdir
+from latentgen.autoencoders import Autoencoder, Sealed
 from latentgen.cache import Cache
 from latentgen.config import (
     MAX_LATENT_BYTES,
@@ -119,7 +122,7 @@ def training_latents(cache: Cache, runtime: Runtime, recipe: Recipe = "tuned") -
 
 
 def _train(work: Workdir, run: Run, cache: Cache, request: Header, config: Config, trainer: Trainer) -> None:
-    runtime, decoder = trainer.runtime, work.decoder()
+    runtime, decoder = trainer.runtime, _preview_decoder(work)
     data = training_latents(cache, runtime, request["recipe"])
     if len(data.train) < (total := cache.counts()["train"] * (2 if work.settings().mirror else 1)):
         trainer.progress(Notice(f"Training on {len(data.train):,} of {total:,} latents, to bound memory."))
@@ -144,6 +147,14 @@ def _train(work: Workdir, run: Run, cache: Cache, request: Header, config: Confi
     result = Sampler(selection.best, data.normaliser, None, runtime, training)
     storage.write_bytes(run.generator_file, result.to_bytes())
     shutil.rmtree(trainer.checkpoints)
+
+
+def _preview_decoder(work: Workdir) -> Autoencoder | None:
+    """Training needs only the cache, so a local decoder whose code is out of reach just means no previews."""
+    decoder = work.decoder()
+    with suppress(InputError):
+        decoder = decoder and trust.unseal(decoder)
+    return None if isinstance(decoder, Sealed) else decoder
 
 
 def _warn(training: Header, dimensions: int, progress: Progress) -> None:

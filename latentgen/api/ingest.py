@@ -1,13 +1,11 @@
 """Filling the cache, from images or from ready latents."""
 
 import time
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from latentgen import autoencoders
 from latentgen.autoencoders import Autoencoder
@@ -15,67 +13,83 @@ from latentgen.cache import Cache, Rows
 from latentgen.config import LONG_JOB_SECONDS, MAX_LATENT_SIZE
 from latentgen.errors import InputError
 from latentgen.images import twins
-from latentgen.images.arrays import load_array
+from latentgen.images.arrays import array_key, load_array
 from latentgen.images.pixels import ImageShape, to_signed
 from latentgen.images.reader import Reader
-from latentgen.images.sources import array_key
-from latentgen.progress import Advance, Notice, Progress
+from latentgen.progress import Advance, Notice, Progress, duration
 from latentgen.runtime import Runtime
 
 _SHARD_BYTES = 1 << 26
-_BLOCK_IMAGES, _BLOCK_BYTES = 4096, 1 << 28
+_BLOCK_IMAGES, _BLOCK_BYTES = 4096, 1 << 26
 # A shard is as much encoding as an interruption can lose.
 _BATCHES_IN_SHARD = 64
 
 
 def read_blocks(
-    reader: Reader, keys: Sequence[bytes], shape: ImageShape, cached: Rows | None
+    reader: Reader, parts: Iterable[Sequence[bytes]], shape: ImageShape, cached: Iterable[Rows]
 ) -> Iterator[tuple[Rows, np.ndarray]]:
-    """Read images a block at a time, grouping each with any earlier image of the same picture."""
-    size = min(_BLOCK_IMAGES, _BLOCK_BYTES // shape.numbers)
-    leaders = cached and cached.take(cached.first_of_each_group())
-    for start in range(0, len(keys), size):
-        found, pixels = reader.read(keys[start : start + size], shape)
-        if not found:
-            continue
-        alone = Rows(found, found, np.zeros(len(found), bool), twins.thumbnails(pixels))
-        both = leaders + alone if leaders else alone
-        twin, flipped = twins.find_twins(both.thumbnails, len(found))
-        groups, mirrored = [both.groups[i] for i in twin], both.mirrored[twin] ^ flipped
-        yield Rows(found, groups, mirrored, alone.thumbnails), pixels
-        leaders = both.take(np.union1d(np.arange(len(both.keys) - len(found)), twin))
+    """Read each part a block at a time, grouping each image with any earlier one of the same picture."""
+    size, pictures = max(1, min(_BLOCK_IMAGES, _BLOCK_BYTES // shape.numbers)), None
+    for keys in map(reader.in_reading_order, parts):
+        for start in range(0, len(keys), size):
+            found, pixels = reader.read(keys[start : start + size], shape)
+            if found:
+                pictures, thumbnails = pictures or _pictures(cached), twins.thumbnails(pixels)
+                yield Rows(found, *pictures.place(found, thumbnails), thumbnails), pixels
+
+
+def _pictures(cached: Iterable[Rows]) -> twins.Pictures:
+    pictures, seen = twins.Pictures(), set()
+    for rows in cached:
+        firsts = []
+        for position, group in enumerate(rows.groups):
+            if group not in seen:
+                seen.add(group)
+                firsts.append(position)
+        leaders = rows.take(np.array(firsts, int))
+        pictures.add(leaders.groups, leaders.mirrored, leaders.thumbnails)
+    return pictures
 
 
 def encode_images(
     reader: Reader,
-    keys: Sequence[bytes],
-    autoencoder: Autoencoder,
+    parts: Sequence[Sequence[bytes]],
+    shape: ImageShape,
+    load: Callable[[], Autoencoder],
     cache: Cache,
     runtime: Runtime,
     *,
     mirror: bool,
 ) -> int:
-    """Append the latents of the images with these keys, and return how many could be read."""
-    done, batch = 0, autoencoder.batch_size()
+    """Append the latents of the images with these keys, and return how many could be read.
 
-    def encode_batch(pixels: Tensor) -> Tensor:
-        nonlocal done
-        started, images = time.monotonic(), to_signed(pixels.to(runtime.device))
-        views = [images, images.flip(3)] if mirror else [images]
-        latents = torch.stack([autoencoders.encode(autoencoder, view, runtime) for view in views], 1).cpu()
-        if done == batch:  # The second batch, since the first also pays for setting up.
-            _announce_if_long(
-                len(keys), (time.monotonic() - started) / len(pixels), latents[0], reader.progress
-            )
-        done += len(pixels)
-        reader.progress(Advance("Encoding", done / len(keys), done))
-        return latents
-
-    for rows, pixels in read_blocks(reader, keys, autoencoder.shape, cache.rows()):
+    The autoencoder is loaded only once there is something to encode.
+    """
+    total, done, autoencoder = sum(map(len, parts)), 0, None
+    started = time.monotonic()
+    for rows, pixels in read_blocks(reader, parts, shape, cache.rows()):
+        reading = (time.monotonic() - started) / len(pixels)
+        autoencoder = autoencoder or runtime.place(load())
+        batch = autoencoder.batch_size()
         for shard in torch.arange(len(pixels)).split(batch * _BATCHES_IN_SHARD):
-            latents = [encode_batch(torch.from_numpy(pixels)[part]) for part in shard.split(batch)]
+            latents = []
+            for part in shard.split(batch):
+                started, images = (
+                    time.monotonic(),
+                    to_signed(torch.from_numpy(pixels)[part].to(runtime.device)),
+                )
+                views = [images, images.flip(3)] if mirror else [images]
+                latents.append(
+                    torch.stack([autoencoders.encode(autoencoder, v, runtime) for v in views], 1).cpu()
+                )
+                if done == batch:  # The second batch, since the first also pays for setting up.
+                    each = reading + (time.monotonic() - started) / len(part)
+                    reader.progress(_forecast(total, each, latents[-1][0].nbytes + rows.thumbnails[0].nbytes))
+                done += len(part)
+                reader.progress(Advance("Encoding", done / total, done))
             cache.append(rows.take(shard.numpy()), torch.cat(latents))
-    reader.progress(Advance("Encoding", 1, done))
+    if done:
+        reader.progress(Advance("Encoding", 1, done))
     return done
 
 
@@ -89,22 +103,25 @@ class LatentFile:
                 f"Each latent in {path} has {array[0].size:,} numbers; the limit is {MAX_LATENT_SIZE:,}. "
                 "Check that the first axis counts the examples."
             )
-        self.array, self.shape = array, array.shape[1:]
+        self.path, self.array, self.shape = path, array, array.shape[1:]
         self.per_shard = max(1, _SHARD_BYTES // (4 * array[0].size))
         self.index: dict[bytes, int] = {}
-        self.counts: Counter[bytes] = Counter()
+        self._copies: dict[bytes, list[int]] = {}
         for start in range(0, len(array), self.per_shard):
             block = self._floats(slice(start, start + self.per_shard))
             if not (sound := np.isfinite(block).reshape(len(block), -1).all(1)).all():
                 raise InputError(f"Row {start + sound.argmin()} of {path} is NaN or infinite. Remove it.")
-            keys = [array_key(row) for row in block]
-            self.index.update((key, start + offset) for offset, key in enumerate(keys))
-            self.counts.update(keys)
+            for index, key in enumerate(map(array_key, block), start):
+                if self.index.setdefault(key, index) != index:
+                    self._copies.setdefault(key, []).append(index)
         self.keys = sorted(self.index)
 
-    def files(self, keys: Iterable[bytes]) -> int:
-        """How many rows have one of these contents."""
-        return sum(self.counts[key] for key in keys)
+    def indices(self, key: bytes) -> list[int]:
+        """The rows that have this content."""
+        return [self.index[key], *self._copies.get(key, ())]
+
+    def name(self, index: int) -> str:
+        return f"{self.path}[{index}]"
 
     def copy_into(self, cache: Cache, keys: Sequence[bytes], progress: Progress) -> None:
         in_file_order = sorted(keys, key=self.index.__getitem__)
@@ -118,7 +135,8 @@ class LatentFile:
         return np.ascontiguousarray(self.array[rows], np.float32)
 
 
-def _announce_if_long(images: int, seconds_each: float, latent: Tensor, progress: Progress) -> None:
-    if images * seconds_each > LONG_JOB_SECONDS:
-        cost = f"{images * seconds_each / 3600:.1f} hours and {images * latent.nbytes / 1e9:.1f} GB of disk"
-        progress(Notice(f"Encoding will take about {cost}. Try --limit, a smaller --size or a GPU."))
+def _forecast(images: int, seconds_each: float, bytes_each: int) -> Notice:
+    seconds = images * seconds_each
+    cost = f"about {duration(seconds)} and {max(1, images * bytes_each / 1e6):,.0f} MB of disk"
+    advice = " --limit, a smaller --size or a GPU would cut that." if seconds > LONG_JOB_SECONDS else ""
+    return Notice(f"Encoding {images:,} images will take {cost}.{advice}")

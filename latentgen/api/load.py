@@ -2,24 +2,45 @@
 
 from pathlib import Path
 
+from latentgen.api import trust
 from latentgen.api.runs import finished_run
 from latentgen.api.workdir import PathLike, Workdir
+from latentgen.autoencoders import Sealed
 from latentgen.errors import InputError
 from latentgen.runtime import Runtime
 from latentgen.sampler import Sampler
 
 
 def load(
-    path: PathLike, *, name: str | None = None, device: str = "auto", precision: str = "auto"
+    path: PathLike,
+    *,
+    name: str | None = None,
+    autoencoder: str | None = None,
+    device: str = "auto",
+    precision: str = "auto",
 ) -> Sampler:
-    """Open an exported sampler, or a work folder's latest run or the one called `name`."""
+    """Open an exported sampler, or a work folder's latest run or the one called `name`.
+
+    `autoencoder` names the callable that builds a decoder of the user's own.
+    """
     runtime = Runtime.choose(device, precision)
     if Path(path).is_dir():
-        return from_workdir(Workdir(path), name, runtime)
+        return with_code(from_workdir(Workdir(path), name, runtime), autoencoder, remembered=True)
     if name is not None:
         raise InputError(f"--name picks a run in a work folder, but {path} is not one. Drop --name.")
-    return Sampler.from_file(Path(path), runtime)
+    return with_code(Sampler.from_file(Path(path), runtime), autoencoder, remembered=False)
 
 
 def from_workdir(work: Workdir, name: str | None, runtime: Runtime) -> Sampler:
+    """A local decoder comes sealed."""
     return Sampler.from_file(finished_run(work, name).generator_file, runtime, work.decoder())
+
+
+def with_code(sampler: Sampler, spec: str | None, *, remembered: bool) -> Sampler:
+    """Build a local decoder with the callable `spec`, or with the one that is `remembered` for it."""
+    if isinstance(sealed := sampler.decoder, Sealed):
+        opened = trust.unseal(sealed, spec) if remembered else sealed.opened(spec) if spec else sealed
+        sampler.decoder = sampler.runtime.place(opened)
+    elif spec:
+        raise InputError("This sampler needs no code of yours to decode. Drop --autoencoder.")
+    return sampler

@@ -1,49 +1,40 @@
-"""Giving a new work folder its autoencoder: a pretrained one, another folder's, or one trained here."""
+"""Giving a new work folder an autoencoder that is already trained, at a size that suits it."""
 
-import hashlib
-import shutil
-import time
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from itertools import product
 from typing import Any
 
-import numpy as np
 import torch
 
-from latentgen.api.ingest import read_blocks
-from latentgen.api.workdir import PathLike, Workdir
-from latentgen.autoencoders import Autoencoder, Builtin, Pretrained, pretrained
-from latentgen.cache import split_of
-from latentgen.config import MAX_BUILTIN_SIDE, MAX_PIXEL_BYTES, MIN_SIDE, AutoencoderConfig, check_enough
+from latentgen import autoencoders, sampler, storage
+from latentgen.api import trust
+from latentgen.api.choice import Choice
+from latentgen.api.workdir import Workdir
+from latentgen.autoencoders import (
+    Autoencoder,
+    Builtin,
+    Local,
+    Pretrained,
+    Sealed,
+    hub,
+    local,
+    pretrained,
+    trial,
+)
+from latentgen.config import MAX_BUILTIN_SIDE, MAX_SIDE, MIN_SIDE
 from latentgen.errors import InputError
-from latentgen.images.pixels import ImageShape
+from latentgen.images.pixels import ImageShape, to_signed
 from latentgen.images.reader import Reader
-from latentgen.progress import Advance, Notice, Progress
-from latentgen.runtime import seeded
-from latentgen.training.autoencoder import AutoencoderStage
-from latentgen.training.loop import Trainer
-from latentgen.training.plan import largest_side, plan_autoencoder
+from latentgen.progress import Notice, Progress
+from latentgen.runtime import Runtime, seeded
+from latentgen.training.plan import largest_side
 
-BUILTIN = "builtin"
 Size = tuple[int, int]
-
-
-def identify(autoencoder: PathLike) -> tuple[str, str | None]:
-    """An autoencoder's name and, for a local folder, a hash of its files, which moving them leaves alone."""
-    local = Workdir(autoencoder)
-    if autoencoder == BUILTIN or not local.path.is_dir():
-        return str(autoencoder), None
-    folder = local.path / "vae" if (local.path / "vae").is_dir() else local.path
-    model_files = sorted(
-        file for file in folder.iterdir() if file.suffix in (".json", ".safetensors", ".bin")
-    )
-    digest = hashlib.sha256()
-    for path in [local.autoencoder_file] if local.autoencoder_file.exists() else model_files:
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return str(local.path.resolve()), digest.hexdigest()
+_TRIAL_IMAGES, _TRIAL_PIXELS = 16, 1 << 15
+_USUAL_SIDES = (64, 32, 28, 128, 256, 96, 224, 48, 16, 512)
+# Below 16 latent cells a side, diffusers' models garble even a plain reconstruction. None needs over 256 px.
+_LEAST_CELLS, _ENOUGH_PIXELS = 16, 256
 
 
 def builtin_shape(reader: Reader, keys: Sequence[bytes], size: Size | None, tier: str) -> ImageShape:
@@ -51,118 +42,166 @@ def builtin_shape(reader: Reader, keys: Sequence[bytes], size: Size | None, tier
     size = size or _within(own, MIN_SIDE, largest_side(tier, pretrained=False), multiple=1)
     if max(size) > MAX_BUILTIN_SIDE:
         raise InputError(
-            f"The built-in autoencoder goes up to {MAX_BUILTIN_SIDE} px. "
-            "Give a smaller --size, or a pretrained --autoencoder."
+            f"A decoder that latentgen trains goes up to {MAX_BUILTIN_SIDE} px. "
+            "Give a smaller --size, or a diffusers --autoencoder."
         )
-    return _shape(reader, keys, size)
+    return ImageShape(1 if reader.all_grey(keys) else 3, size[1], size[0])
 
 
 def frozen_for_images(
-    spec: str, reader: Reader, keys: Sequence[bytes], size: Size | None, tier: str
+    choice: Choice, reader: Reader, keys: Sequence[bytes], size: Size | None, runtime: Runtime
 ) -> Autoencoder:
-    own = reader.typical_size(keys)
-    if reused := _reused(spec):
-        if size not in (None, reused.shape.size):
-            raise InputError(f"The autoencoder in {spec} is for {reused.shape} images. Drop --size.")
-        if reused.shape.channels == 1 and not reader.all_grey(keys):
+    own, grey = reader.typical_size(keys), reader.all_grey(keys)
+    autoencoder: Autoencoder
+    if choice.kind == "reused":
+        autoencoder = _reused(choice, encoder=True)
+        if size not in (None, autoencoder.shape.size):
             raise InputError(
-                f"The autoencoder in {spec} is for grey images, and some of these are in colour."
+                f"The autoencoder in {choice.spec} is for {autoencoder.shape} images. Drop --size."
             )
-        return reused
-    model = _fetch(spec, reader.progress)
-    least = pretrained.least_side(model)
-    most = max(least, largest_side(tier, pretrained=True))
-    size = size or _within(own, least, most, pretrained.cell_size(model))
-    return Pretrained.wrap(model, _shape(reader, keys, size))
-
-
-def frozen_for_latents(spec: str, latent_shape: tuple[int, ...], progress: Progress) -> Autoencoder:
-    if spec == BUILTIN:
-        raise InputError(
-            "The built-in autoencoder is trained on images. With --latents, name a pretrained one."
-        )
-    if reused := _reused(spec):
-        autoencoder = reused
+    elif choice.kind == "local":
+        autoencoder = _sized_local(choice, own, size, runtime.tier, grey=grey)
     else:
-        model = _fetch(spec, progress)
-        height, width = (side * pretrained.cell_size(model) for side in (1, *latent_shape)[-2:])
-        autoencoder = Pretrained.wrap(model, ImageShape(model.config.out_channels, height, width))
-    if autoencoder.latent_shape != latent_shape:
+        autoencoder = _sized_diffusers(_fetch(choice, reader.progress), own, size, runtime.tier, grey=grey)
+    if min(autoencoder.channels, autoencoder.shape.channels) == 1 and not grey:
+        raise InputError(f"--autoencoder {choice.spec} is for grey images, and some of these are in colour.")
+    if choice.kind != "reused":
+        _try_out(choice, autoencoder, reader, keys, runtime)
+    return _recorded(choice, autoencoder)
+
+
+def frozen_for_latents(choice: Choice, latent_shape: tuple[int, ...], progress: Progress) -> Autoencoder:
+    """The size of the images is whatever the decoder makes of such a latent."""
+    if choice.kind in ("builtin", "timm"):
         raise InputError(
-            f"The latents have shape {latent_shape}, which --autoencoder {spec} cannot decode. "
-            f"It takes ones like {autoencoder.latent_shape}."
+            f"{choice.spec} trains a decoder on images. With --latents, name one that is trained."
         )
+    autoencoder: Autoencoder
+    unknown = ImageShape(3, 1, 1)
+    if choice.kind == "reused":
+        autoencoder = _reused(choice, encoder=False)
+    elif choice.kind == "local":
+        autoencoder = Local(unknown, {}, choice.module)
+    else:
+        autoencoder = Pretrained.wrap(_fetch(choice, progress), unknown)
+    problem = f"The latents have shape {latent_shape}, which --autoencoder {choice.spec} cannot decode"
+    if isinstance(autoencoder, Builtin) and autoencoder.latent_shape != latent_shape:
+        raise InputError(f"{problem}. It takes {autoencoder.latent_shape}.")
+    try:
+        with torch.no_grad():
+            count, channels, height, width = autoencoder.decode(torch.zeros(2, *latent_shape)).shape
+    except InputError:
+        raise
+    except Exception as error:  # Models report a wrong shape in many ways.
+        raise InputError(f"{problem} to images (N, C, H, W): {str(error).partition(chr(10))[0]}") from error
+    shape = ImageShape(channels, height, width)
+    if count != 2 or channels not in (1, 3) or autoencoder.shape not in (unknown, shape):
+        raise InputError(f"{problem} to grey or colour images of its own size.")
+    autoencoder.shape = shape
+    if choice.pixel_range:
+        autoencoder.config["pixels"] = [choice.pixel_range] * 2
+    return _recorded(choice, autoencoder)
+
+
+def _try_out(
+    choice: Choice, autoencoder: Autoencoder, reader: Reader, keys: Sequence[bytes], runtime: Runtime
+) -> None:
+    shape = autoencoder.shape
+    count = min(_TRIAL_IMAGES, max(2, _TRIAL_PIXELS // (shape.height * shape.width)))
+    batches = (reader.read(keys[start : start + count], shape)[1] for start in range(0, len(keys), count))
+    if (pixels := next((batch for batch in batches if len(batch)), None)) is None:
+        raise reader.nothing_readable()
+    if choice.pixel_range:
+        autoencoder.config["pixels"] = [choice.pixel_range] * 2
+    images = to_signed(torch.from_numpy(pixels).to(runtime.device))
+    with local.blamed_on(choice.spec) if choice.kind == "local" else nullcontext(), seeded(0, "trial"):
+        trial.check(
+            runtime.place(autoencoder), images, runtime, reader.progress, stated=bool(choice.pixel_range)
+        )
+
+
+def _recorded(choice: Choice, autoencoder: Autoencoder) -> Autoencoder:
+    if choice.kind == "local" and isinstance(autoencoder, Local):
+        with local.blamed_on(choice.spec):
+            autoencoder.config["behaviour"] = autoencoder.cpu().behaviour()
+        trust.remember(autoencoder, choice.spec)
     return autoencoder
 
 
-def train_builtin(
-    reader: Reader,
-    keys: Sequence[bytes],
-    shape: ImageShape,
-    trainer: Trainer,
-    config: AutoencoderConfig,
-    steps: int | None,
-    *,
-    mirror: bool,
-) -> Autoencoder:
-    """Train on the training split, or on as much of it as fits in memory."""
-    keys = keys[: MAX_PIXEL_BYTES // shape.numbers]
-    pixels = _training_pixels(reader, keys, shape)
-    plan = plan_autoencoder(shape, len(pixels), trainer.runtime.tier, config, steps)
-    # A checkpoint serves only the same images and settings.
-    identity = repr((b"".join(keys), shape, plan, asdict(config), mirror, trainer.seed, trainer.time_limit))
-    stamp = trainer.checkpoints / hashlib.sha256(identity.encode()).hexdigest()[:16]
-    if trainer.folder.exists() and not stamp.exists():
-        if any(trainer.checkpoints.glob("*.safetensors")):
-            reader.progress(
-                Notice("The images or settings changed, so the autoencoder's training starts again.")
-            )
-        shutil.rmtree(trainer.folder)
-    stamp.parent.mkdir(parents=True, exist_ok=True)
-    stamp.touch()
-
-    with seeded(trainer.seed, "autoencoder"):
-        model = trainer.runtime.place(Builtin(shape, {"width": plan.width, "latent_size": plan.latent_size}))
-    on_device = torch.from_numpy(pixels).to(trainer.runtime.device)
-    if trainer.time_limit and time.monotonic() - trainer.started > trainer.time_limit / 2:
-        reader.progress(Notice("Reading used most of --time-limit. Training gets half of it all the same."))
-        trainer.started = time.monotonic() - trainer.time_limit / 2
-    trainer.train(
-        AutoencoderStage(model, on_device, config, plan, trainer.runtime, mirror=mirror), plan.steps
+def _sized_diffusers(model: Any, own: Size, size: Size | None, tier: str, *, grey: bool) -> Autoencoder:
+    cell, side = pretrained.cell_size(model), pretrained.only_side(model)
+    if side and size not in (None, (side, side)):
+        raise InputError(f"This autoencoder always decodes to {side}x{side}. Drop --size.")
+    least = min(_LEAST_CELLS * cell, _ENOUGH_PIXELS)
+    size = (
+        (side, side)
+        if side
+        else size or _within(own, least, max(least, largest_side(tier, pretrained=True)), cell)
     )
-    return model.eval().requires_grad_(False)
+    if size[0] % cell or size[1] % cell:
+        nearest = "x".join(str(max(1, round(side / cell)) * cell) for side in size)
+        raise InputError(f"This autoencoder needs sides that are multiples of {cell}. Use --size {nearest}.")
+    return Pretrained.wrap(model, ImageShape(1 if grey else 3, size[1], size[0]))
 
 
-def _training_pixels(reader: Reader, keys: Sequence[bytes], shape: ImageShape) -> np.ndarray:
-    """Reads in the blocks that encoding will use, so that both give each image the same split."""
-    kept = np.empty((len(keys), shape.height, shape.width, shape.channels), np.uint8)
-    counts: Counter[str] = Counter()
-    read = 0
-    for rows, pixels in read_blocks(reader, keys, shape, None):
-        for key, group, image in zip(rows.keys, rows.groups, pixels, strict=True):
-            if key == group:
-                if (split := split_of(group)) == "train":
-                    kept[counts[split]] = image
-                counts[split] += 1
-        read += len(pixels)
-        reader.progress(Advance("Reading", read / len(keys), read))
-    reader.progress(Advance("Reading", 1, read))
-    check_enough(counts)
-    return kept[: counts["train"]]
+def _sized_local(choice: Choice, own: Size, size: Size | None, tier: str, *, grey: bool) -> Autoencoder:
+    """The first likely size that comes out of the model as it went in."""
+    failures: list[str] = []
+    likely = [] if size else _likely_sizes(choice.module, own, tier)
+    for (width, height), channels in product([size] if size else likely, (1, 3) if grey else (3, 1)):
+        shape = ImageShape(1 if grey else channels, height, width)
+        autoencoder = Local(shape, {"channels": channels}, choice.module)
+        try:
+            with torch.no_grad(), seeded(0, "trial"):
+                made = autoencoder.decode(
+                    autoencoder.encode(torch.zeros(2, shape.channels, height, width))
+                ).shape
+        except Exception as error:  # Models report a wrong shape in many ways.
+            cause = str(error).strip().partition("\n")[0]
+            failures.append(f"at {width}x{height} it raises {type(error).__name__}: {cause}")
+            continue
+        if made == (2, shape.channels, height, width):
+            return autoencoder
+        failures.insert(0, f"it turns {width}x{height} into {'x'.join(map(str, made[:1:-1] or made[1:]))}")
+    advice = "Drop --size, or give another." if size else "Give the --size that it was trained at."
+    raise InputError(
+        f"--autoencoder {choice.spec} does not return images as they were: {failures[0]}. {advice}"
+    )
 
 
-def _reused(spec: str) -> Autoencoder | None:
-    other = Workdir(Path(spec))
-    return other.autoencoder(encoder=True) if other.exists else None
+def _likely_sizes(model: object, own: Size, tier: str) -> Iterator[Size]:
+    stated = getattr(model, "image_size", None)
+    if isinstance(stated, int) and MIN_SIDE <= stated <= MAX_SIDE:
+        yield stated, stated
+    for multiple in (1, 8, 32):
+        yield _within(own, MIN_SIDE, largest_side(tier, pretrained=True), multiple)
+    yield from ((side, side) for side in _USUAL_SIDES)
 
 
-def _fetch(spec: str, progress: Progress) -> Any:
-    progress(Notice(f"Loading {spec}."))
-    return pretrained.fetch(spec)
+def _reused(choice: Choice, *, encoder: bool) -> Autoencoder:
+    if (other := Workdir(choice.path)).exists:
+        if encoder and not other.has_encoder():
+            raise InputError(f"The work folder {choice.spec} has no encoder. Give another --autoencoder.")
+        autoencoder = other.autoencoder(encoder=other.has_encoder())
+    else:
+        header, tensors = storage.read_tensors(choice.path, sampler.KIND)
+        if not header["decoder"] or (encoder and header["decoder"]["family"] != Local.family):
+            raise InputError(
+                f"The sampler {choice.spec} has no {'encoder' if header['decoder'] else 'autoencoder'}. "
+                "Give --autoencoder the work folder that it came from."
+            )
+        autoencoder = autoencoders.rebuild(
+            header["decoder"], storage.under_prefix("decoder", tensors), encoder=False
+        )
+    if isinstance(autoencoder := trust.unseal(autoencoder), Sealed):
+        autoencoder.refuse()
+    return autoencoder
 
 
-def _shape(reader: Reader, keys: Sequence[bytes], size: Size) -> ImageShape:
-    return ImageShape(1 if reader.all_grey(keys) else 3, size[1], size[0])
+def _fetch(choice: Choice, progress: Progress) -> Any:
+    progress(Notice(f"Loading {choice.spec}."))
+    spec = str(choice.path) if choice.path.exists() else choice.spec
+    return hub.fetch(spec, choice.revision, choice.subfolder, choice.variant)
 
 
 def _within(size: Size, least: int, most: int, multiple: int) -> Size:

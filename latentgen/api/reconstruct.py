@@ -14,11 +14,15 @@ from latentgen.runtime import Runtime
 _COLUMNS, _MOST_SHOWN = 8, 32
 
 
-def reconstruct(work: Workdir, cache: Cache, reader: Reader, runtime: Runtime) -> float:
+def reconstruct(
+    work: Workdir, decoder: autoencoders.Autoencoder, cache: Cache, reader: Reader, runtime: Runtime
+) -> float:
     """Write rows of originals, each above its reconstructions, and return their PSNR in dB."""
-    decoder = runtime.place(work.autoencoder(encoder=False))
+    decoder = runtime.place(decoder)
     available = cache.selected("validation") or cache.selected("train") or cache.selected("test")
-    keys, originals = reader.read(available[: max(_COLUMNS, 4 * decoder.batch_size())], decoder.shape)
+    keys, originals = reader.read(
+        available[: max(_COLUMNS, min(128, 2 * decoder.batch_size()))], decoder.shape
+    )
     copies = to_bytes(autoencoders.decode(decoder, cache.gather(keys)[:, 0], runtime))
 
     columns = min(_COLUMNS, len(keys))

@@ -9,7 +9,7 @@ from typing import get_args
 
 import numpy as np
 
-from latentgen.api.load import from_workdir, load
+from latentgen.api.load import from_workdir, load, with_code
 from latentgen.api.outputs import INDEX_TAG, SEED_TAG, already_exists, publish, sheet_beside
 from latentgen.api.workdir import PathLike, Workdir
 from latentgen.config import DEFAULT_SAMPLES, ImageFormat, check_choice, check_positive
@@ -40,6 +40,7 @@ def sample(
     workdir: PathLike | None = None,
     model: PathLike | None = None,
     name: str | None = None,
+    autoencoder: str | None = None,
     format: ImageFormat = "png",
     latents: bool = False,
     overwrite: bool = False,
@@ -56,8 +57,9 @@ def sample(
         raise InputError(f"{folder} is a file. Give -o a folder.")
     if model is None:
         sampler = from_workdir(Workdir(workdir), name, Runtime.choose(device, precision))
+        sampler = sampler if latents else with_code(sampler, autoencoder, remembered=True)
     else:
-        sampler = load(model, name=name, device=device, precision=precision)
+        sampler = load(model, name=name, autoencoder=autoencoder, device=device, precision=precision)
     if latents:
         publish(folder / "latents.npy", _npy_chunks(sampler, n, seed, progress), overwrite=overwrite)
         return Sampled(n, seed, folder / "latents.npy", None)

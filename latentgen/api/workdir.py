@@ -24,8 +24,8 @@ MARKER = "latentgen.json"
 class Settings:
     """What a work folder's latents were made from. All but the paths and the `report` stay fixed.
 
-    `fingerprint` is the hash of an autoencoder that came from a local folder. `training` holds the options
-    that the built-in one was given, and `trained_on` the size of the set that it was trained for.
+    `fingerprint` is the hash of an autoencoder that came from this machine. `training` holds the options
+    that one trained here was given, and `trained_on` the size of the set that it was trained for.
     """
 
     source: str
@@ -102,13 +102,23 @@ class Workdir:
         raise InputError(f"{state} in {self.path}. Run `{self.command('encode FOLDER')}` first.")
 
     def autoencoder(self, *, encoder: bool) -> autoencoders.Autoencoder:
-        return autoencoders.rebuild(
-            *storage.read_tensors(self.autoencoder_file, "autoencoder"), encoder=encoder
-        )
+        """A local one comes sealed."""
+        description, weights = storage.read_tensors(self.autoencoder_file, "autoencoder")
+        try:
+            return autoencoders.rebuild(description, weights, encoder=encoder)
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"The weights in {self.autoencoder_file} do not match its header.") from error
+
+    def has_encoder(self) -> bool:
+        """Latents can be imported with a sampler's decoder, or with nothing."""
+        if not self.autoencoder_file.exists():
+            return False
+        header, tensors = storage.read_tensors(self.autoencoder_file, "autoencoder")
+        return header["family"] == autoencoders.Local.family or any("encoder." in name for name in tensors)
 
     def decoder(self) -> autoencoders.Autoencoder | None:
         return self.autoencoder(encoder=False) if self.settings().autoencoder else None
 
     def save_autoencoder(self, autoencoder: autoencoders.Autoencoder) -> None:
         description = autoencoders.describe(autoencoder)
-        storage.write_tensors(self.autoencoder_file, "autoencoder", description, autoencoder.state_dict())
+        storage.write_tensors(self.autoencoder_file, "autoencoder", description, autoencoder.stored())

@@ -12,11 +12,11 @@ from latentgen.images.pixels import ImageShape
 from latentgen.networks.patches import unfold_patches
 from latentgen.storage import Header
 
-_LARGEST_LAST_GRID = 7
+_VECTOR_GRID = 7
 
 
 class Builtin(Autoencoder):
-    """Images of any size to vectors of `latent_size`.
+    """Images of any size to vectors of `latent_size`, or to grids of `latent_channels`.
 
     It works on patches, so that no layer runs at full resolution, and has no normalisation layers.
     Both leave nearly all of a CPU's time to dense convolutions. Each level halves the grid and adds
@@ -28,7 +28,8 @@ class Builtin(Autoencoder):
 
     def __init__(self, shape: ImageShape, config: Header) -> None:
         super().__init__(shape, config)
-        patch, levels = layout(shape)
+        channels = config.get("latent_channels")
+        patch, levels = layout(shape, spatial=bool(channels))
         widths = [config["width"] * (level + 1) for level in range(levels)]
         cell = patch * 2 ** (levels - 1)
         self.padding = (0, -shape.width % cell, 0, -shape.height % cell)
@@ -39,45 +40,62 @@ class Builtin(Autoencoder):
             nn.SiLU(),
         ]
         up: list[nn.Module] = [
-            _Residual(widths[0], 3),
+            Residual(widths[0], 3),
             nn.SiLU(),
             _Upsample(widths[0], shape.channels, patch, 3),
         ]
         for level, (fine, coarse) in enumerate(pairwise(widths)):
             halve = nn.Conv2d(fine, coarse, 2, 2) if level else nn.Conv2d(fine, coarse, 3, 2, 1)
-            down += [halve, _Residual(coarse, 1)]
-            up = [_Residual(coarse, 1), _Upsample(coarse, fine, 2, 1), *up]
+            down += [halve, Residual(coarse, 1)]
+            up = [Residual(coarse, 1), _Upsample(coarse, fine, 2, 1), *up]
         self.grid = grid
+        if channels:
+            down, up = [*down, Residual(widths[-1], 1)], [Residual(widths[-1], 1), *up]
+        inner, outer = (widths[-1], channels) if channels else (math.prod(grid), config["latent_size"])
         self.encoder: nn.Module = nn.Sequential(*down)
-        self.to_latent: nn.Module = nn.Linear(math.prod(grid), config["latent_size"])
-        self.from_latent = nn.Linear(config["latent_size"], math.prod(grid))
+        self.to_latent: nn.Module = nn.Linear(inner, outer)
+        self.from_latent = nn.Linear(outer, inner)
         self.decoder = nn.Sequential(*up)
 
     @property
     def latent_shape(self) -> tuple[int, ...]:
-        return (self.config["latent_size"],)
+        channels = self.config.get("latent_channels")
+        return (channels, *self.grid[:2]) if channels else (self.config["latent_size"],)
 
-    def encode(self, images: Tensor) -> Tensor:
+    def _encode(self, images: Tensor) -> Tensor:
         padded = functional.pad(images, self.padding, mode="replicate") if any(self.padding) else images
-        features = self.encoder(padded.contiguous(memory_format=torch.channels_last))
-        return self.to_latent(features.permute(0, 2, 3, 1).flatten(1))
+        return self.reduce(padded.contiguous(memory_format=torch.channels_last))
 
-    def decode(self, latents: Tensor) -> Tensor:
-        images = self.decoder(self.from_latent(latents).view(-1, *self.grid).permute(0, 3, 1, 2))
+    def reduce(self, inputs: Tensor) -> Tensor:
+        """The part of encoding that learns."""
+        cells = self.encoder(inputs).permute(0, 2, 3, 1)
+        return self.to_latent(cells if len(self.latent_shape) > 1 else cells.flatten(1)).movedim(-1, 1)
+
+    def _decode(self, latents: Tensor) -> Tensor:
+        cells = self.from_latent(latents.movedim(1, -1)).reshape(-1, *self.grid)
+        images = self.decoder(cells.permute(0, 3, 1, 2))
         return images[..., : self.shape.height, : self.shape.width]
 
     def drop_encoder(self) -> None:
         self.encoder = self.to_latent = nn.Identity()
 
 
-def layout(shape: ImageShape) -> tuple[int, int]:
-    """The patch size, and the number of levels that bring the grid down to 7 a side or less."""
+def layout(shape: ImageShape, *, spatial: bool = False) -> tuple[int, int]:
+    """The patch size, and the number of levels that bring the grid down to a size that suits the latent."""
     side = max(shape.size)
     patch = 2 if side <= 40 else 4 if side <= 128 else 8
-    return patch, 1 + max(1, math.ceil(math.log2(side / patch / _LARGEST_LAST_GRID)))
+    last = _VECTOR_GRID if not spatial else 8 if side <= 128 else 16
+    return patch, 1 + max(1, math.ceil(math.log2(side / patch / last)))
 
 
-class _Residual(nn.Module):
+def latent_grid(shape: ImageShape) -> tuple[int, int]:
+    """The height and width of a spatial latent."""
+    patch, levels = layout(shape, spatial=True)
+    cell = patch * 2 ** (levels - 1)
+    return math.ceil(shape.height / cell), math.ceil(shape.width / cell)
+
+
+class Residual(nn.Module):
     """It starts as the identity, which keeps training stable without normalisation."""
 
     def __init__(self, width: int, second_kernel: int) -> None:

@@ -1,6 +1,6 @@
 """Autoencoders from diffusers, which is imported only when one is used."""
 
-from pathlib import Path
+from importlib.util import find_spec
 from typing import Any
 
 from torch import Tensor
@@ -10,9 +10,17 @@ from latentgen.errors import InputError
 from latentgen.images.pixels import ImageShape
 from latentgen.storage import Header
 
-_CLASSES = ("AutoencoderKL", "AutoencoderTiny", "VQModel")
-# Below 16 latent cells a side, these models garble even a plain reconstruction.
-_LEAST_CELLS = 16
+RAE = "AutoencoderRAE"
+#: Each class, and the setting that lists its encoder's levels.
+_LEVELS = {
+    "AutoencoderKL": "block_out_channels",
+    "AutoencoderTiny": "encoder_block_out_channels",
+    "VQModel": "block_out_channels",
+    "AutoencoderDC": "encoder_block_out_channels",
+    "AsymmetricAutoencoderKL": "down_block_out_channels",
+    "AutoencoderKLFlux2": "block_out_channels",
+    RAE: "",
+}
 
 
 class Pretrained(Autoencoder):
@@ -23,80 +31,54 @@ class Pretrained(Autoencoder):
 
     def __init__(self, shape: ImageShape, config: Header, model: Any = None) -> None:
         super().__init__(shape, config)
-        self.model = _model_class(config["class"]).from_config(config["model"]) if model is None else model
+        self.model = model_class(config["class"]).from_config(config["model"]) if model is None else model
 
     @classmethod
     def wrap(cls, model: Any, shape: ImageShape) -> "Pretrained":
-        if shape.height % (cell := cell_size(model)) or shape.width % cell:
-            nearest = "x".join(str(max(1, round(side / cell)) * cell) for side in shape.size)
-            raise InputError(
-                f"This autoencoder needs sides that are multiples of {cell}. Use --size {nearest}."
-            )
         # Keys with an underscore hold the local path and library version.
         settings = {name: value for name, value in model.config.items() if not name.startswith("_")}
-        return cls(shape, {"class": type(model).__name__, "model": settings}, model)
+        config = {"class": type(model).__name__, "model": settings}
+        return cls(shape, config | ({"pixels": [(0, 1)] * 2} if config["class"] == RAE else {}), model)
 
     @property
-    def latent_shape(self) -> tuple[int, ...]:
-        cell = cell_size(self.model)
-        channels = self.model.config.get("vq_embed_dim") or self.model.config.latent_channels
-        return channels, self.shape.height // cell, self.shape.width // cell
+    def channels(self) -> int:
+        return model_channels(self.model)
 
-    def encode(self, images: Tensor) -> Tensor:
-        if (channels := self.model.config.in_channels) != images.shape[1]:
-            images = images.expand(-1, channels, -1, -1)
-        output = self.model.encode(images)
-        return output.latent_dist.mode() if "latent_dist" in output else output.latents
+    def _encode(self, images: Tensor) -> Tensor:
+        output = self.model.encode(images, return_dict=False)[0]
+        return output if isinstance(output, Tensor) else output.mode()
 
-    def decode(self, latents: Tensor) -> Tensor:
-        images = self.model.decode(latents).sample
-        return images.mean(1, keepdim=True) if self.shape.channels == 1 else images
+    def _decode(self, latents: Tensor) -> Tensor:
+        return self.model.decode(latents.contiguous() if self.config["class"] == RAE else latents).sample
 
     def drop_encoder(self) -> None:
         self.model.encoder = self.model.quant_conv = None
 
 
+def model_channels(model: Any) -> int:
+    return model.config.get("in_channels") or model.config.num_channels
+
+
 def cell_size(model: Any) -> int:
     """Pixels a side for each latent cell."""
-    blocks = model.config.get("encoder_block_out_channels") or model.config.block_out_channels
-    return 2 ** (len(blocks) - 1)
+    levels = _LEVELS[type(model).__name__]
+    return 2 ** (len(model.config[levels]) - 1) if levels else model.config.patch_size
 
 
-def least_side(model: Any) -> int:
-    return _LEAST_CELLS * cell_size(model)
+def only_side(model: Any) -> int | None:
+    """The side of the images, for a model that decodes to one size whatever it is given."""
+    return getattr(model, "decoder_image_size", None)
 
 
-def fetch(spec: str) -> Any:
-    """Load a model from a Hub id or a folder, or from the `vae` subfolder of either."""
-    from diffusers import AutoencoderKL
-
-    looks_local = spec.startswith((".", "/", "~")) or spec.count("/") != 1 or ":" in spec
-    if not Path(spec).is_dir() and (looks_local or Path(spec).exists()):
+def model_class(name: object) -> Any:
+    if name not in list(_LEVELS):
         raise InputError(
-            f"--autoencoder {spec} is not `builtin`, a Hub id such as stabilityai/sd-vae-ft-mse, "
-            "or a folder that holds a diffusers autoencoder."
+            f"The autoencoder is a {name}. Use one of these diffusers classes: {', '.join(_LEVELS)}."
         )
-    failures = []
-    for subfolder in (None, "vae"):
-        try:
-            config = AutoencoderKL.load_config(spec, subfolder=subfolder)
-            model, report = _model_class(config.get("_class_name")).from_pretrained(
-                spec, subfolder=subfolder, output_loading_info=True
-            )
-        except (OSError, ValueError) as error:
-            failures.append(str(error).splitlines()[0])
-            continue
-        if missing := report["missing_keys"]:
-            raise InputError(f"--autoencoder {spec} lacks {len(missing)} weights, such as {min(missing)}.")
-        return model.eval().requires_grad_(False)
-    raise InputError(f"Cannot load --autoencoder {spec}. Check its name and the network. ({failures[0]})")
-
-
-def _model_class(name: object) -> Any:
-    if name not in _CLASSES:
-        raise InputError(
-            f"The autoencoder is a {name}. Use one of these diffusers classes: {', '.join(_CLASSES)}."
-        )
+    if name == RAE and not find_spec("transformers"):
+        raise InputError(f"{RAE} needs the transformers package. Run `pip install transformers`.")
     import diffusers
 
+    if not hasattr(diffusers, str(name)):
+        raise InputError(f"diffusers {diffusers.__version__} has no {name}. Run `pip install -U diffusers`.")
     return getattr(diffusers, str(name))

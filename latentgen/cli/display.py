@@ -21,6 +21,10 @@ def dimensions(shape: tuple[int, ...]) -> str:
     return "x".join(map(str, shape))
 
 
+def listing(items: list[str], most: int = 12) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
 @contextmanager
 def progress_display(*, quiet: bool) -> Iterator[Progress]:
     if quiet:

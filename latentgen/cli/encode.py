@@ -7,27 +7,36 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from latentgen.cli import options
-from latentgen.cli.display import dimensions
+from latentgen.cli.display import dimensions, listing
 from latentgen.cli.session import run
 
 if TYPE_CHECKING:
     from latentgen.api.encode import Encoded
 
-_SKIPS_LISTED = 20
+_LISTED = 20
 
 
 def encode(
     source: Annotated[
-        Path | None, Argument(help="A folder of images, or an .npy or .npz file of them.")
+        Path | None, Argument(help="A folder of images, a zip or tar, an .npy or .npz, or Parquet.")
     ] = None,
     autoencoder: Annotated[
         str | None,
         Option(
-            metavar="SPEC", help="A diffusers Hub id or folder, or another work folder. [default: builtin]"
+            metavar="SPEC",
+            help="A diffusers Hub id, folder or checkpoint, timm:NAME, FILE.py:FUNCTION, or another work "
+            "folder. [default: builtin]",
         ),
     ] = None,
     size: Annotated[
         str | None, Option(metavar="N|WxH", help="Resize and crop to this. [default: from the images]")
+    ] = None,
+    labels: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="A CSV, JSON Lines or text table of classes. [default: subfolders]"),
+    ] = None,
+    label_column: Annotated[
+        str | None, Option(metavar="NAME", help="The column that holds the class.")
     ] = None,
     mirror: Annotated[
         bool, Option("--mirror", help="Also learn mirror images. Wrong for text and digits.")
@@ -43,6 +52,17 @@ def encode(
     ] = False,
     latents: Annotated[
         Path | None, Option(metavar="FILE", help="Import ready latents (N, ...) from an .npy.")
+    ] = None,
+    revision: Annotated[
+        str | None, Option(metavar="REF", help="A Hub autoencoder's branch, tag or commit.")
+    ] = None,
+    subfolder: Annotated[
+        str | None, Option(metavar="DIR", help="Where a diffusers repository keeps it.")
+    ] = None,
+    variant: Annotated[str | None, Option(metavar="NAME", help="Which of its weights, such as fp16.")] = None,
+    weights: Annotated[Path | None, Option(metavar="FILE", help="A state dict for FILE.py:FUNCTION.")] = None,
+    pixel_range: Annotated[
+        str | None, Option(metavar="LOW,HIGH", help="Black and white for that model. [default: -1,1]")
     ] = None,
     steps: options.Steps = None,
     time_limit: options.TimeLimit = None,
@@ -63,10 +83,10 @@ def encode(
 
 
 def _describe(result: "Encoded") -> Iterator[str]:
-    for skipped in result.skipped[:_SKIPS_LISTED]:
-        yield f"Skipped {skipped.path}: {skipped.reason}"
-    if len(result.skipped) > _SKIPS_LISTED:
-        yield f"Skipped {len(result.skipped) - _SKIPS_LISTED:,} more; --json lists them all."
+    for word, entries in (("Skipped", result.skipped), ("Unlabelled", result.unlabelled)):
+        yield from (f"{word} {entry.path}: {entry.reason}" for entry in entries[:_LISTED])
+        if len(entries) > _LISTED:
+            yield f"{word} {len(entries) - _LISTED:,} more; --json lists them all."
     what = f"images at {result.image_shape}" if result.reconstructions else "examples"
     shape = dimensions(result.latent_shape)
     yield f"{result.images:,} {what}, {result.encoded:,} newly encoded. Latent shape: {shape}."
@@ -74,6 +94,8 @@ def _describe(result: "Encoded") -> Iterator[str]:
     yield f"Splits: {splits}." + (
         f" Duplicates left out: {result.duplicates:,}." if result.duplicates else ""
     )
+    if result.classes:
+        yield f"Classes: {listing([f'{name} ({count:,})' for name, count in result.classes.items()])}."
     if result.pruned:
         yield f"Pruned {result.pruned:,} latents."
     if result.reconstructions:

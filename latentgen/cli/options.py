@@ -23,6 +23,9 @@ TimeLimit = Annotated[
     str | None, Option(metavar="TIME", help="Train to a deadline such as 90s, 10m or 2h. Not repeatable.")
 ]
 RunName = Annotated[str | None, Option("--name", metavar="RUN", help="The run to use. [default: the latest]")]
+Code = Annotated[
+    str | None, Option(metavar="FILE.py:FUNCTION", help="The callable that builds a decoder of your own.")
+]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that exist with other content.")]
 ConfigFile = Annotated[Path | None, Option(metavar="FILE", help="A TOML file of expert settings.")]
 Seed = Annotated[int, Option(metavar="N", help="The seed of every random choice.")]

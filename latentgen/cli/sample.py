@@ -25,6 +25,7 @@ def sample(
     format: Annotated[ImageFormat, Option(help="The type of each image file.")] = "png",
     latents: Annotated[bool, Option("--latents", help="Write latents.npy, and decode nothing.")] = False,
     name: options.RunName = None,
+    autoencoder: options.Code = None,
     overwrite: options.Overwrite = False,
     workdir: options.Workdir = None,
     seed: options.Seed = 0,

@@ -1,12 +1,18 @@
-"""Reading the one array that a user means from an .npy or .npz file."""
+"""Reading the arrays that a user means from an .npy or .npz file."""
 
+import hashlib
 import zipfile
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
+from latentgen.config import LABEL_COLUMNS, check_choice
 from latentgen.errors import InputError
+
+_CLASS_NAMES = ("classes", "class_names", "label_names")
 
 
 def load_array(path: Path, *, least_axes: int, preferred: tuple[str, ...]) -> np.ndarray:
@@ -14,23 +20,73 @@ def load_array(path: Path, *, least_axes: int, preferred: tuple[str, ...]) -> np
 
     In an .npz that is the first of the `preferred` names, or else the only array with `least_axes`.
     """
-    if not path.is_file():
-        raise InputError(f"There is no file {path}. Give an .npy or .npz file.")
-    try:
-        loaded = np.load(path, mmap_mode="r")
+    with _opened(path) as loaded:
         if not isinstance(loaded, np.ndarray):
-            with loaded:
-                loaded = _choose(path, loaded, least_axes, preferred)
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(
-            f"{path} is damaged or does not hold plain NumPy arrays. Save a numeric array with numpy.save."
-        ) from error
+            loaded = _choose(path, loaded, least_axes, preferred)
     if loaded.dtype.kind not in "buif" or loaded.ndim < least_axes or not loaded.size:
         raise InputError(
             f"{path} holds {loaded.dtype} of shape {loaded.shape}. "
             f"Expected numbers with at least {least_axes} axes, the first of which counts the examples."
         )
     return np.asarray(loaded)
+
+
+def array_key(values: np.ndarray) -> bytes:
+    return hashlib.sha256(repr(values.shape).encode() + values.tobytes()).digest()[:16]
+
+
+def labels_beside(path: Path, count: int, column: str | None) -> list[object] | None:
+    """The labels that an .npz keeps beside `count` examples, if it keeps any."""
+    with _opened(path) as archive:
+        if isinstance(archive, np.ndarray):
+            return None
+        if column is None:
+            usual = [name for name in (*LABEL_COLUMNS, "y_train", "train_labels") if name in archive]
+            if not usual:
+                return None
+            column = usual[0]
+        check_choice("--label-column", column, archive.files)
+        labels = _as_labels(f"'{column}' in {path}", archive[column], count)
+        names = next((dict(enumerate(archive[n].ravel().tolist())) for n in _CLASS_NAMES if n in archive), {})
+    return [names.get(label, label) for label in labels]  # type: ignore[call-overload]
+
+
+def load_labels(path: Path, count: int, column: str | None) -> list[object]:
+    """The labels of `count` examples, from a file of their own."""
+    with _opened(path) as loaded:
+        if isinstance(loaded, np.ndarray):
+            return _as_labels(str(path), loaded, count)
+        only = loaded.files[0] if len(loaded.files) == 1 else None
+    if (labels := labels_beside(path, count, column or only)) is None:
+        raise InputError(f"{path} holds no array called 'labels'. Name the one to use with --label-column.")
+    return labels
+
+
+def _as_labels(what: str, array: np.ndarray, count: int) -> list[object]:
+    if array.ndim == 2 and array.shape[1] > 1 and np.isin(array, (0, 1)).all() and (array.sum(1) == 1).all():
+        array = array.argmax(1)  # One-hot.
+    if array.shape not in ((count,), (count, 1)):
+        raise InputError(
+            f"{what} has shape {array.shape}, but labels need one value for each of the {count:,} examples."
+        )
+    return array.ravel().tolist()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[np.ndarray | np.lib.npyio.NpzFile]:
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Give an .npy or .npz file.")
+    try:
+        loaded = np.load(path, mmap_mode="r")
+        if isinstance(loaded, np.ndarray):
+            yield loaded
+        else:
+            with loaded:
+                yield loaded
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"{path} is damaged or does not hold plain NumPy arrays. Save a numeric array with numpy.save."
+        ) from error
 
 
 def _choose(

@@ -1,5 +1,8 @@
 """Recognising re-saved, resized and mirrored copies of one picture, so that they share a split."""
 
+import tempfile
+import weakref
+
 import numpy as np
 import torch
 from scipy.spatial import KDTree
@@ -11,6 +14,56 @@ _CANDIDATES = 8
 _TOLERANCE = 0.05
 # and by at most this many levels in any one cell, so a small object on a fixed background still counts.
 _WORST_CELL = 12
+
+
+class Pictures:
+    """The distinct pictures seen so far, each under the key of its group.
+
+    Thumbnails wait in a temporary file. The trees that find them double in size as they merge, so n
+    pictures cost n log n.
+    """
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._trees: list[KDTree] = []
+
+    def add(self, groups: list[bytes], mirrored: np.ndarray, thumbs: np.ndarray) -> None:
+        if not groups:
+            return
+        self._file.seek(0, 2)
+        self._file.write(_records(groups, mirrored, thumbs).tobytes())
+        outlines = _outline(thumbs)
+        while self._trees and self._trees[-1].n < 2 * len(outlines):
+            outlines = np.concatenate([self._trees.pop().data, outlines])
+        self._trees.append(KDTree(outlines))
+
+    def place(self, keys: list[bytes], thumbs: np.ndarray) -> tuple[list[bytes], np.ndarray]:
+        """Each image's group, and whether it mirrors that group's first image. New pictures are added."""
+        own = _records(keys, np.zeros(len(keys), bool), thumbs)
+        both = np.concatenate([self._near(thumbs, own.dtype), own])
+        twin, flipped = find_twins(both["thumbnail"], len(keys))
+        first = own[twin == np.arange(len(both) - len(own), len(both))]
+        self.add(first["group"].tolist(), first["mirrored"], first["thumbnail"])
+        return both["group"][twin].tolist(), both["mirrored"][twin] ^ flipped
+
+    def _near(self, thumbs: np.ndarray, record: np.dtype) -> np.ndarray:
+        outlines, reach, start, found = _outline(thumbs), _allowed(thumbs), 0, []
+        for tree in self._trees:
+            gaps, nearest = tree.query(outlines, _CANDIDATES, distance_upper_bound=reach.max())
+            for position in np.unique(nearest[gaps <= reach[:, None]]).tolist():
+                self._file.seek((start + position) * record.itemsize)
+                found.append(self._file.read(record.itemsize))
+            start += tree.n
+        return np.frombuffer(b"".join(found), record)
+
+
+def _records(groups: list[bytes], mirrored: np.ndarray, thumbs: np.ndarray) -> np.ndarray:
+    fields = [("group", "V16"), ("mirrored", bool), ("thumbnail", np.uint8, thumbs.shape[1:])]
+    records = np.empty(len(groups), fields)
+    records["group"] = np.frombuffer(b"".join(groups), "V16")
+    records["mirrored"], records["thumbnail"] = mirrored, thumbs
+    return records
 
 
 def thumbnails(pixels: np.ndarray) -> np.ndarray:

@@ -7,8 +7,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from latentgen.autoencoders.builtin import layout
-from latentgen.config import AutoencoderConfig, NetworkConfig
+from latentgen.autoencoders.builtin import latent_grid, layout
+from latentgen.config import MAX_PIXEL_BYTES, AutoencoderConfig, NetworkConfig
 from latentgen.images.pixels import ImageShape
 from latentgen.networks.backbones import Architecture, is_spatial, patch_size
 
@@ -20,8 +20,7 @@ _STAGE_COSTS = (1.0, 1.15, 2.0)
 
 @dataclass(frozen=True)
 class AutoencoderPlan:
-    width: int
-    latent_size: int
+    sizes: dict[str, int]
     batch: int
     steps: int
 
@@ -49,23 +48,36 @@ def largest_side(tier: str, *, pretrained: bool) -> int:
     return (128 if tier == "cuda" else 64) * (2 if pretrained else 1)
 
 
+def autoencoder_sample(shape: ImageShape, tier: str) -> int:
+    """How many images are read to train an autoencoder. Its budget would not gain from more."""
+    enough = max(10_000, (1 << 28) // shape.numbers) if tier != "cuda" else math.inf
+    return int(min(enough, MAX_PIXEL_BYTES // shape.numbers))
+
+
 def plan_autoencoder(
-    shape: ImageShape, images: int, tier: str, config: AutoencoderConfig, steps: int | None
+    shape: ImageShape, images: int, tier: str, config: AutoencoderConfig, steps: int | None, *, aligned: bool
 ) -> AutoencoderPlan:
+    """A vector suits subjects that are `aligned`, and small budgets. Anything else gets a grid."""
     patch, _ = layout(shape)
-    numbers = shape.numbers
-    width = config.width or (32 if numbers <= 2048 else 48 if numbers <= 4096 else 64) * (
-        2 if tier == "cuda" else 1
-    )
-    # A generator cannot learn more dimensions than the examples pin down.
-    latent_size = config.latent_size or min(_round(4.4 * numbers**0.36, 16), _round(4 * images**0.5, 16), 256)
-    batch = config.batch or (64 if max(shape.size) <= 64 or tier == "cuda" else 32)
+    numbers, gpu = shape.numbers, tier == "cuda"
+    spatial = bool(config.latent_channels) or not (config.latent_size or aligned or max(shape.size) < 32)
+    width = config.width or (32 if numbers <= 2048 else 48 if numbers <= 4096 or spatial else 64) * (1 + gpu)
+    if spatial:
+        cell = numbers / math.prod(latent_grid(shape))
+        sizes = {"latent_channels": config.latent_channels or min(_round(0.58 * cell**0.5, 4), 16)}
+    else:
+        # A generator cannot learn more dimensions than the examples pin down.
+        most = min(_round(4.4 * numbers**0.36, 16), _round(4 * images**0.5, 16), 256)
+        sizes = {"latent_size": config.latent_size or most}
+    batch = config.batch or (64 if gpu or (max(shape.size) <= 64 and not spatial) else 32)
     if steps is None:
         cost = batch * shape.height * shape.width / patch**2 * width**2 / (64 * 256 * 64**2)
-        affordable = 7000 * _CAPACITY[tier] / max(cost, 0.6)
-        useful = 20 * images**0.5 * min(max(1, 2.5 * cost), 2.5) * _CAPACITY[tier] ** 0.5
-        steps = round(min(affordable, useful, 40_000))
-    return AutoencoderPlan(width, latent_size, batch, max(steps, 1))
+        if spatial:  # A grid is soon learned, and leaves more for the generator to do.
+            affordable, useful = 2000 / max(cost, 0.5), 800 + 25 * images**0.5
+        else:
+            affordable, useful = 7000 / max(cost, 0.6), 20 * images**0.5 * min(max(1, 2.5 * cost), 2.5)
+        steps = round(min(affordable * _CAPACITY[tier], useful * _CAPACITY[tier] ** 0.5, 40_000))
+    return AutoencoderPlan({"width": width, **sizes}, batch, max(steps, 1))
 
 
 def plan_generator(

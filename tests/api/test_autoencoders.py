@@ -1,14 +1,18 @@
 """One contract for every autoencoder, on every device that is present."""
 
+import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 import latentgen
 from latentgen import InputError
+from latentgen.api.workdir import Workdir
 
 DEVICES = [
     "cpu",
@@ -24,6 +28,36 @@ TWO_BLOCKS = {
 CONFIGS = {
     "AutoencoderKL": TWO_BLOCKS,
     "VQModel": TWO_BLOCKS,
+    "AutoencoderKLFlux2": {**TWO_BLOCKS, "latent_channels": 4},
+    "AsymmetricAutoencoderKL": {
+        **{key: value for key, value in TWO_BLOCKS.items() if key != "block_out_channels"},
+        "down_block_out_channels": (8, 8),
+        "up_block_out_channels": (8, 8),
+    },
+    "AutoencoderDC": {
+        "latent_channels": 4,
+        "attention_head_dim": 4,
+        **{
+            f"{half}_{key}": value
+            for half in ("encoder", "decoder")
+            for key, value in {
+                "block_types": ("ResBlock", "EfficientViTBlock"),
+                "block_out_channels": (8, 8),
+                "layers_per_block": (1, 1),
+                "qkv_multiscales": ((), (5,)),
+            }.items()
+        },
+    },
+    "AutoencoderRAE": {
+        "encoder_hidden_size": 64,
+        "encoder_num_hidden_layers": 1,
+        "encoder_input_size": 56,
+        "patch_size": 4,
+        "decoder_hidden_size": 16,
+        "decoder_num_hidden_layers": 1,
+        "decoder_num_attention_heads": 2,
+        "decoder_intermediate_size": 16,
+    },
     "AutoencoderTiny": {
         "encoder_block_out_channels": (8, 8),
         "decoder_block_out_channels": (8, 8),
@@ -41,20 +75,35 @@ def save_model(name, folder="model"):
     return folder
 
 
+def save_timm(name):
+    timm = pytest.importorskip("timm")
+    timm.models._hub.save_for_hf(timm.create_model(name), "model", safe_serialization=True)
+    return "timm:local-dir:model"
+
+
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("kind", ["builtin", *CONFIGS])
-def test_encode_fit_sample_export_and_reload(kind, device, photos, small, tmp_path):
-    spec = kind if kind == "builtin" else save_model(kind)
-    latentgen.encode(photos, autoencoder=spec, size="24x16", steps=20, config=small, device=device)
+@pytest.mark.parametrize("kind", ["builtin", "grid", "resnet10t", "test_vit", "local", *CONFIGS])
+def test_encode_fit_sample_export_and_reload(kind, device, photos, small, tmp_path, root):
+    code = f"{root}/examples/own_autoencoder.py:load" if kind == "local" else None
+    size = {"AutoencoderRAE": (16, 16), "local": (28, 28)}.get(kind, (24, 16))
+    if kind in ("grid", "resnet10t"):
+        small = replace(small, autoencoder=replace(small.autoencoder, latent_size=0, latent_channels=4))
+    spec = (
+        save_model(kind)
+        if kind in CONFIGS
+        else code or ("builtin" if kind in ("builtin", "grid") else save_timm(kind))
+    )
+    latentgen.encode(photos, autoencoder=spec, size=size, steps=20, config=small, device=device)
     shutil.rmtree("model", ignore_errors=True)
     latentgen.fit(steps=12, config=small, device=device)
     images = latentgen.load("latentgen-work", device=device).sample(3)
-    assert images.shape == (3, 1, 16, 24)
+    assert images.shape == (3, 1, *size[::-1])
     assert 0 <= images.min() < images.max() <= 1
     path = latentgen.export().path
     shutil.rmtree("latentgen-work")
-    assert torch.equal(latentgen.load(path, device=device).sample(3), images)
+    assert torch.equal(latentgen.load(path, autoencoder=code, device=device).sample(3), images)
     assert tmp_path.name.encode() not in path.read_bytes()
+    assert b"own_autoencoder" not in path.read_bytes()
 
 
 def test_the_real_sd_vae_reconstructs(clothes):
@@ -102,8 +151,59 @@ def test_another_work_folder_lends_its_autoencoder(encoded, photos):
     )
 
 
-@pytest.mark.parametrize("spec", ["./missing", "photos", "timm:resnet18"])
+@pytest.mark.parametrize("spec", ["./missing", "photos", "timm:resnet81", "missing.py:load"])
 def test_what_is_no_autoencoder_is_refused(photos, spec):
     pytest.importorskip("diffusers")
     with pytest.raises(InputError, match="--autoencoder"):
         latentgen.encode(photos, autoencoder=spec)
+
+
+def cached(folder):
+    return Workdir(folder).cache().latents("train")
+
+
+def original_name(name):
+    """A diffusers tensor's name in Stable Diffusion's own checkpoints."""
+    name = re.sub(r"up_blocks\.(\d)", lambda block: f"up.{1 - int(block[1])}", name)
+    name = re.sub(r"mid_block\.resnets\.(\d)", lambda block: f"mid.block_{int(block[1]) + 1}", name)
+    renames = "down_blocks:down resnets:block samplers.0:sample mid_block.attentions.0:mid.attn_1"
+    for pair in f"{renames} conv_norm_out:norm_out group_norm:norm to_out.0:proj_out .to_:.".split():
+        name = name.replace(*pair.split(":"))
+    return f"first_stage_model.{name}"
+
+
+def test_single_checkpoints_and_variants_give_the_folders_latents(photos):
+    sizes = {**TWO_BLOCKS, "block_out_channels": (32, 32), "norm_num_groups": 32}
+    model = pytest.importorskip("diffusers").AutoencoderKL(**sizes).half()
+    model.save_pretrained("repo/first_stage", variant="fp16")
+    weights = load_file("repo/first_stage/diffusion_pytorch_model.fp16.safetensors")
+    save_file(weights, "bare.safetensors")
+    original = {
+        original_name(name): tensor[..., None, None] if tensor.ndim == 2 else tensor
+        for name, tensor in weights.items()
+    }
+    torch.save({"state_dict": original | {"model.unet.weight": torch.ones(1)}}, "whole.ckpt")
+    options = {"size": 8, "limit": 10, "precision": "fp32"}
+    latentgen.encode(photos, autoencoder="repo", subfolder="first_stage", workdir="repo.work", **options)
+    for file in ("bare.safetensors", "whole.ckpt"):
+        latentgen.encode(photos, autoencoder=file, workdir=f"{file}.work", **options)
+        assert torch.equal(cached(f"{file}.work"), cached("repo.work"))
+
+
+def test_missing_weights_and_other_classes_are_refused(photos):
+    weights = load_file(file := f"{save_model('AutoencoderKL')}/diffusion_pytorch_model.safetensors")
+    save_file({name: t.clone() for name, t in weights.items() if name != "decoder.conv_in.bias"}, file)
+    for spec in ("model", file):
+        with pytest.raises(InputError, match="lacks 1 weights"):
+            latentgen.encode(photos, autoencoder=spec)
+    Path("model/config.json").write_text('{"_class_name": "UNet2DModel"}')
+    with pytest.raises(InputError, match="is a UNet2DModel"):
+        latentgen.encode(photos, autoencoder="model")
+
+
+def test_an_exported_sampler_decodes_latents_but_has_no_encoder(trained, photos):
+    path = latentgen.export().path
+    with pytest.raises(InputError, match="has no encoder"):
+        latentgen.encode(photos, autoencoder=path, workdir="images")
+    np.save("z.npy", cached(trained)[:, 0])
+    assert latentgen.encode(latents="z.npy", autoencoder=path, workdir="latents").image_shape.size == (28, 28)

@@ -172,3 +172,46 @@ def test_imported_latents_must_be_finite():
     with pytest.raises(InputError, match="Row 17"):
         latentgen.encode(latents="z.npy")
     assert not Path("latentgen-work").exists()
+
+
+def test_labels_come_from_folders_and_a_table_replaces_them_for_good(photos, encode):
+    for file in sorted(photos.iterdir())[:118]:
+        (folder := photos / ("odd" if int(file.stem) % 2 else "even")).mkdir(exist_ok=True)
+        file.rename(folder / file.name)
+    shutil.copy(photos / "odd" / "001.png", photos / "even" / "copy.png")
+    result = encode()
+    assert result.classes == {"even": 59, "odd": 58}
+    assert {Path(entry.path).stem for entry in result.unlabelled} == {"118", "119", "001", "copy"}
+    Path("labels.csv").write_text("".join(f"{index:03d}.png,{index // 100}\n" for index in range(120)))
+    assert encode(labels="labels.csv").classes == {"0": 101, "1": 20}
+    assert (encode().classes, encode().unlabelled) == ({"0": 101, "1": 20}, [])
+
+
+def test_labels_come_from_arrays(clothes, encode):
+    np.savez("set.npz", images=clothes[:90], labels=np.arange(90) % 2, class_names=["left", "right"])
+    assert encode("set.npz").classes == {"left": 45, "right": 45}
+    np.save("y.npy", np.eye(3)[np.arange(90) % 3])
+    assert encode("set.npz", labels="y.npy").classes == {"0": 30, "1": 30, "2": 30}
+    np.save("y.npy", np.arange(89))
+    with pytest.raises(InputError, match="each of the 90"):
+        encode("set.npz", labels="y.npy")
+
+
+def test_interrupted_encoding_continues(photos, encode, monkeypatch):
+    def interrupt(event):
+        if isinstance(event, Advance) and event.task == "Encoding" and event.count > 64:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr("latentgen.api.ingest._BATCHES_IN_SHARD", 1)
+    with pytest.raises(KeyboardInterrupt):
+        encode(progress=interrupt)
+    assert encode().encoded == 120 - 64
+
+
+def test_aligned_subjects_get_a_vector_latent_and_others_a_grid(clothes):
+    padded = np.pad(clothes[:200], ((0, 0), (2, 2), (2, 2)))
+    shifts = np.random.default_rng(0).integers(32, size=(200, 2))
+    np.save("aligned.npy", padded)
+    np.save("loose.npy", [np.roll(image, shift, (0, 1)) for image, shift in zip(padded, shifts, strict=True)])
+    assert len(latentgen.encode("aligned.npy", steps=1, workdir="a").latent_shape) == 1
+    assert latentgen.encode("loose.npy", steps=1, workdir="b").latent_shape == (4, 8, 8)

@@ -3,7 +3,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from latentgen.images.twins import find_twins, thumbnails
+from latentgen.images.twins import Pictures, find_twins, thumbnails
 
 
 def twins_of(images):
@@ -41,3 +41,13 @@ def test_a_small_object_on_a_fixed_background_makes_a_new_picture():
     for index, frame in enumerate(frames):
         frame[10 * index : 10 * index + 4, 4:8] = 255
     assert twins_of(frames)[0].tolist() == list(range(6))
+
+
+def test_twins_are_found_across_many_blocks(clothes):
+    pictures, keys = Pictures(), [index.to_bytes(16) for index in range(400)]
+    for start in range(0, 300, 20):
+        pictures.place(keys[start : start + 20], thumbnails(clothes[start : start + 20, :, :, None]))
+    copies = np.stack([resaved(image[:, ::-1], 85) for image in clothes[:300:3]])
+    groups, mirrored = pictures.place(keys[300:], thumbnails(copies[..., None]))
+    assert groups == keys[:300:3]
+    assert mirrored.mean() > 0.9

@@ -74,7 +74,7 @@ def test_autoencoder_steps_never_wait_for_the_device(device, small):
     model = runtime.place(Builtin(shape, {"width": 8, "latent_size": 8}))
     pixels = torch.randint(256, (50, 20, 30, 3), dtype=torch.uint8, device=device)
     plan, watcher = (
-        plan_autoencoder(shape, 50, "cpu", small.autoencoder, None),
+        plan_autoencoder(shape, 50, "cpu", small.autoencoder, None, aligned=True),
         Watcher(runtime, 0, Path(), silent),
     )
     watcher.train(AutoencoderStage(model, pixels, small.autoencoder, plan, runtime, mirror=True), 0)

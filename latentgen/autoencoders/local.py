@@ -1,0 +1,206 @@
+"""An autoencoder that the user's own callable builds."""
+
+import importlib
+import importlib.util
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from latentgen.autoencoders.contract import Autoencoder
+from latentgen.errors import InputError
+from latentgen.images.pixels import ImageShape
+from latentgen.runtime import seeded
+from latentgen.storage import Header
+
+_CALLABLE = re.compile(r"(?P<where>.+\.py|(?!timm:)\w+(\.\w+)*):(?P<name>\w+(\.\w+)*)")
+# The names under which models return what is wanted, the likeliest first.
+_LATENT_NAMES = ("latent_dist", "mean", "mu", "embedding", "latents", "latent", "z")
+_IMAGE_NAMES = ("sample", "reconstruction", "recon_x", "mean")
+_TOLERANCE = 0.02
+
+
+class Local(Autoencoder):
+    """Files keep its weights and its `behaviour`, and nothing of its code.
+
+    Where `encode` returns several things, `config["output"]` says which one is the latent.
+    """
+
+    family = "local"
+    batch_pixels = 1 << 17
+    channels_last = False  # Models that call `view` on their activations cannot take it.
+
+    def __init__(self, shape: ImageShape, config: Header, model: nn.Module) -> None:
+        super().__init__(shape, config)
+        self.model = model.eval().requires_grad_(False)
+        methods = hasattr(model, "encode") and hasattr(model, "decode")
+        self.halves = [getattr(model, name + ("" if methods else "r")) for name in ("encode", "decode")]
+
+    def outputs(self, images: Tensor) -> list[Any]:
+        output = self.halves[0](images.contiguous())
+        return list(output) if isinstance(output, tuple | list) else [output]
+
+    def _encode(self, images: Tensor) -> Tensor:
+        return tensor_in(self.outputs(images)[self.config.get("output", 0)], _LATENT_NAMES)
+
+    def _decode(self, latents: Tensor) -> Tensor:
+        images = tensor_in(self.halves[1](latents.contiguous()), _IMAGE_NAMES)
+        # Fully connected decoders give flat rows, and grey ones may leave out the channel axis.
+        flat = (
+            images.ndim < 4
+            and images.shape[1:].numel() == self.channels * self.shape.height * self.shape.width
+        )
+        return images.reshape(-1, self.channels, self.shape.height, self.shape.width) if flat else images
+
+    @torch.no_grad()
+    def behaviour(self) -> list[list[float]]:
+        """A few numbers of what each half makes of a fixed pattern, by which edited code is noticed."""
+        pattern = torch.linspace(0, 300, self.shape.numbers, device=self.device).sin()
+        with seeded(0):
+            latents = self.encode(pattern.view(1, self.shape.channels, self.shape.height, self.shape.width))
+            outputs = latents, self.decode(latents)
+        return [functional.interpolate(o.float().reshape(1, 1, -1), 32).flatten().tolist() for o in outputs]
+
+    def behaves_as(self, recorded: list[list[float]]) -> bool:
+        pairs = zip(torch.tensor(self.behaviour()), torch.tensor(recorded), strict=True)
+        return all((now - then).norm() <= _TOLERANCE * then.norm() for now, then in pairs)
+
+
+class Sealed(Autoencoder):
+    """A local autoencoder whose code nobody has named. It can be described and exported, but not run."""
+
+    family, batch_pixels = Local.family, Local.batch_pixels
+
+    def __init__(self, shape: ImageShape, config: Header, weights: Mapping[str, Tensor]) -> None:
+        super().__init__(shape, config)
+        self.weights = dict(weights)
+
+    def stored(self) -> dict[str, Tensor]:
+        return self.weights
+
+    def refuse(self) -> NoReturn:
+        raise InputError(
+            "This decoder is built by its author's own code, which no file can make latentgen run. "
+            "Name that code with --autoencoder FILE.py:FUNCTION."
+        )
+
+    def _encode(self, images: Tensor) -> Tensor:
+        self.refuse()
+
+    def _decode(self, latents: Tensor) -> Tensor:
+        self.refuse()
+
+    def opened(self, spec: str, folder: Path | None = None) -> Local:
+        local = Local(self.shape, self.config, build(spec, folder))
+        needed = local.stored()
+        if {name: t.shape for name, t in needed.items()} == {
+            name: t.shape for name, t in self.weights.items()
+        }:
+            for name, tensor in needed.items():
+                tensor.detach().copy_(self.weights[name])
+            with blamed_on(spec):
+                if "behaviour" not in self.config or local.behaves_as(self.config["behaviour"]):
+                    return local
+        raise InputError(
+            f"--autoencoder {spec} builds another model than the one that these latents are for. "
+            "Name the original code, or undo the changes to it."
+        )
+
+
+def is_callable_spec(spec: str) -> bool:
+    return bool(_CALLABLE.fullmatch(spec))
+
+
+def absolute(spec: str) -> str:
+    where, _, name = spec.rpartition(":")
+    return f"{Path(where).expanduser().resolve()}:{name}" if where.endswith(".py") else spec
+
+
+def build(spec: str, folder: Path | None = None) -> nn.Module:
+    """Call FILE.py:NAME or MODULE:NAME. Imports look beside the file, or in `folder` or the current one."""
+    if not is_callable_spec(spec):
+        raise InputError(f"--autoencoder {spec} is not of the form FILE.py:FUNCTION or MODULE:FUNCTION.")
+    where, _, name = absolute(spec).rpartition(":")
+    if where.endswith(".py") and not Path(where).is_file():
+        raise InputError(f"--autoencoder {spec}: there is no file {where}.")
+    search = str(Path(where).parent if where.endswith(".py") else folder or Path.cwd())
+    sys.path.insert(0, search)
+    try:
+        with blamed_on(spec), seeded(0, "local"):
+            found: Any = (
+                _import_file(Path(where)) if where.endswith(".py") else importlib.import_module(where)
+            )
+            for part in name.split("."):
+                found = getattr(found, part)
+            model = found if isinstance(found, nn.Module) else found()
+    finally:
+        sys.path.remove(search)
+    halves = (("encode", "decode"), ("encoder", "decoder"))
+    if not isinstance(model, nn.Module) or not any(
+        all(hasattr(model, half) for half in pair) for pair in halves
+    ):
+        raise InputError(
+            f"--autoencoder {spec} returned a {type(model).__name__}. It must return a torch module with "
+            "`encode` and `decode`, or `encoder` and `decoder`."
+        )
+    return model.cpu().float()
+
+
+def load_weights(model: nn.Module, weights: Mapping[str, Tensor], path: Path) -> None:
+    """Every tensor must be there. A prefix on the names, as DataParallel adds, is dropped."""
+    needed = model.state_dict()
+    first = next(iter(needed), "")
+    prefixes = [name.removesuffix(first) for name in weights if f".{name}".endswith(f".{first}")]
+    prefix = min(
+        prefixes, key=lambda start: (sum(start + n not in weights for n in needed), len(start)), default=""
+    )
+    if missing := [name for name in needed if prefix + name not in weights]:
+        raise InputError(
+            f"--weights {path} lacks {len(missing)} of the model's tensors, such as {missing[0]}."
+        )
+    try:
+        model.load_state_dict({name: weights[prefix + name] for name in needed})
+    except RuntimeError as error:
+        cause = str(error).splitlines()[1].strip()
+        raise InputError(f"--weights {path} is for another model: {cause}") from error
+
+
+def tensor_in(output: Any, names: tuple[str, ...] = _LATENT_NAMES) -> Tensor:
+    """A tensor itself, a distribution's mean, the first of a tuple, or the part with one of these `names`."""
+    if isinstance(output, Tensor):
+        return output
+    if isinstance(output, tuple | list):
+        return tensor_in(output[0], names)
+    for name in names:
+        part = output.get(name) if isinstance(output, Mapping) else getattr(output, name, None)
+        if part is not None and not callable(part):
+            return tensor_in(part, names)
+    raise TypeError(f"it returned a {type(output).__name__}, with no tensor called {' or '.join(names)}")
+
+
+@contextmanager
+def blamed_on(spec: str) -> Iterator[None]:
+    """Report whatever the user's code raises as wrong input."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        if isinstance(error, InputError):
+            raise
+        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+        raise InputError(f"--autoencoder {spec} failed with {cause} (--debug shows where).") from error
+
+
+def _import_file(path: Path) -> Any:
+    name = f"latentgen_user_{path.stem}"
+    found = importlib.util.spec_from_file_location(name, path)
+    assert found is not None
+    sys.modules[name] = module = importlib.util.module_from_spec(found)  # Dataclasses look their module up.
+    # Compiled afresh, since cached bytecode can miss an edit that keeps the size within the same second.
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module

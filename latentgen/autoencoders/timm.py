@@ -1,0 +1,130 @@
+"""A frozen timm encoder, under a learned reduction of its features and the built-in decoder."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from latentgen.autoencoders.builtin import Builtin, Residual, latent_grid
+from latentgen.config import check_choice
+from latentgen.errors import InputError
+from latentgen.images.pixels import ImageShape
+from latentgen.storage import Header
+
+PREFIX = "timm:"
+_COMPONENTS = 64
+# Late layers alone have lost the colours and positions that a decoder needs.
+_DEPTHS = (0.25, 0.5, 1.0)
+_LEAST_SIDE = 64
+
+
+class Timm(Builtin):
+    """The encoder is `backbone`, which never trains, and then a small network that learns with the decoder.
+
+    `config["backbone"]` says how to build the first. Only encoding needs it, or timm.
+    """
+
+    family = "timm"
+    batch_pixels = 1 << 17
+
+    def __init__(self, shape: ImageShape, config: Header) -> None:
+        super().__init__(shape, config)
+        self.backbone: nn.Module = nn.Identity()
+        width = self.grid[2]
+        layers = [nn.Conv2d(_COMPONENTS * len(_DEPTHS), width, 1), Residual(width, 1)]
+        if latent_grid(shape) != self.grid[:2]:  # A vector latent starts from a coarser grid.
+            layers += [nn.Conv2d(width, width, 3, 2, 1), Residual(width, 1)]
+        self.encoder = nn.Sequential(*layers)
+
+    def make_backbone(self, model: Any = None) -> "Backbone":
+        return Backbone(self.config["backbone"], latent_grid(self.shape), model)
+
+    def _encode(self, images: Tensor) -> Tensor:
+        return self.reduce(self.backbone(images))
+
+    def drop_encoder(self) -> None:
+        super().drop_encoder()
+        self.backbone = nn.Identity()
+
+
+class Backbone(nn.Module):
+    """Images to the leading principal components of three of a model's layers, on one `grid`."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, about: Header, grid: tuple[int, int], model: Any = None) -> None:
+        import timm
+
+        super().__init__()
+        check_choice("The timm model", about["architecture"], timm.list_models())
+        self.grid, self.size, self.layers = grid, about["size"], about["layers"]
+        options = {"img_size": about["size"]} if about["resized"] else {}
+        self.model = model or timm.create_model(about["architecture"], num_classes=0, **options)
+        self.model.eval().requires_grad_(False)
+        for name in ("mean", "deviation"):
+            self.register_buffer(name, torch.tensor(about[name]).view(-1, 1, 1))
+        self.projections = nn.ModuleList(nn.Conv2d(width, _COMPONENTS, 1) for width in about["widths"])
+        self.projections.requires_grad_(False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        pairs = zip(self.projections, self.features(images), strict=True)
+        return torch.cat([project(features) for project, features in pairs], 1)
+
+    def features(self, images: Tensor) -> list[Tensor]:
+        images = functional.interpolate(images, self.size, mode="bilinear", antialias=True)
+        pixels = ((images / 2 + 0.5 - self.mean) / self.deviation).contiguous(
+            memory_format=torch.channels_last
+        )
+        layers = _layers(self.model, pixels)
+        return [functional.interpolate(layers[number], self.grid, mode="area") for number in self.layers]
+
+    @torch.no_grad()
+    def calibrate(self, layers: list[Tensor]) -> None:
+        """Whiten the `features` of some images."""
+        for projection, features in zip(self.projections, layers, strict=True):
+            assert isinstance(projection, nn.Conv2d) and projection.bias is not None
+            rows = features.movedim(1, -1).flatten(0, 2).cpu().double()
+            values, vectors = torch.linalg.eigh(rows.T.cov())
+            whitener = vectors * (values.clamp(min=0) + 0.01 * values.mean() + 1e-30).rsqrt()
+            leading = functional.pad(whitener.flip(1), (0, _COMPONENTS - len(values))).T
+            projection.weight.copy_(leading[..., None, None])
+            projection.bias.copy_(-leading @ rows.mean(0))
+
+
+def fetch(spec: str, shape: ImageShape, grid: tuple[int, int]) -> tuple[Any, Header]:
+    """The pretrained model, and what `Backbone` needs to know of it."""
+    import timm
+
+    name = spec.removeprefix(PREFIX).removeprefix("timm/")
+    if ":" not in name:
+        check_choice("--autoencoder timm:", name.partition(".")[0], timm.list_models())
+    try:
+        model = timm.create_model(name, pretrained=True, num_classes=0).eval()
+    except Exception as error:  # timm passes on whatever the download raises.
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"Cannot load --autoencoder {spec}. Check its name and the network. ({cause})"
+        ) from error
+    if not hasattr(model, "forward_intermediates"):
+        raise InputError(f"--autoencoder {spec} does not give its hidden layers. Try timm:resnet18.a1_in1k.")
+    data, scale = model.pretrained_cfg, max(1, _LEAST_SIDE / min(shape.size))
+    size = [round(side * scale / 32) * 32 for side in (shape.height, shape.width)]
+    if resized := isinstance(model, timm.models.VisionTransformer) and hasattr(
+        model.patch_embed, "set_input_size"
+    ):
+        size = [cells * patch for cells, patch in zip(grid, model.patch_embed.patch_size, strict=True)]
+        model.set_input_size(tuple(size))
+    elif data.get("fixed_input_size"):
+        size = list(data["input_size"][1:])
+    with torch.no_grad():
+        layers = _layers(model, torch.zeros(1, len(data["mean"]), *size))
+    chosen = [round(depth * (len(layers) - 1)) for depth in _DEPTHS]
+    about = {"architecture": data["architecture"], "size": size, "resized": resized, "layers": chosen}
+    widths = [layers[number].shape[1] for number in chosen]
+    return model, about | {"widths": widths, "mean": data["mean"], "deviation": data["std"]}
+
+
+def _layers(model: Any, pixels: Tensor) -> list[Tensor]:
+    return model.forward_intermediates(pixels, intermediates_only=True, output_fmt="NCHW")
