@@ -3,17 +3,29 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from latentgen.errors import InputError, LatentgenError
+from latentgen.errors import GateMissed, InputError, LatentgenError
 
 if TYPE_CHECKING:
     from latentgen.api.encode import encode
+    from latentgen.api.evaluate import evaluate
     from latentgen.api.export import export
     from latentgen.api.fit import fit
     from latentgen.api.info import info
     from latentgen.api.load import load
     from latentgen.api.sample import sample
 
-__all__ = ["InputError", "LatentgenError", "encode", "export", "fit", "info", "load", "sample"]
+__all__ = [
+    "GateMissed",
+    "InputError",
+    "LatentgenError",
+    "encode",
+    "evaluate",
+    "export",
+    "fit",
+    "info",
+    "load",
+    "sample",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -57,9 +58,25 @@ class Cache:
         self.folder = folder
         self._selection = folder / "selection.safetensors"
         self._labels, self._hashes = folder / "labels.safetensors", folder / "hashes.safetensors"
-        self._shards = {
-            path: storage.read_tensors(path, _SHARD)[1] for path in sorted(folder.glob("shard-*.safetensors"))
-        }
+        self._shards: dict[Path, dict[str, Tensor]] = {}
+        self._unverified: dict[Path, int | None] = {}
+        self._damaged: list[Path] = []
+        for path in sorted(folder.glob("shard-*.safetensors")):
+            try:
+                header, self._shards[path] = storage.read_tensors(path, _SHARD)
+                self._unverified[path] = header.get("checksum")
+            except InputError:
+                self._damaged.append(path)
+
+    def set_damaged_aside(self) -> list[Path]:
+        """Rename the shards that cannot be trusted, so that their images count as not encoded."""
+        for path in list(self._unverified):
+            with suppress(InputError):
+                self._verify(path)
+        damaged, self._damaged = self._damaged, []
+        for path in damaged:
+            path.replace(path.with_suffix(".damaged"))
+        return damaged
 
     def keys(self) -> list[bytes]:
         return [key for shard in self._shards.values() for key in _unpack(shard["keys"])]
@@ -84,7 +101,7 @@ class Cache:
     def select(self, wanted: set[bytes]) -> None:
         """Put the cached images with these keys in use, each picture once, and no others."""
         # A mirrored twin is one more example, unless the cache holds every image's mirror already.
-        one_view = len(self._example) == 1
+        one_view = self.views == 1
         chosen: dict[Split, list[bytes]] = {split: [] for split in SPLITS}
         seen: tuple[set[bytes], set[bytes]] = (set(), set())
         for rows in self.rows():
@@ -141,45 +158,79 @@ class Cache:
     @property
     def ready(self) -> bool:
         """Whether an `encode` has run to its end."""
-        return bool(self._shards) and self._selection.exists()
+        return bool(self._shards or self._damaged) and self._selection.exists()
 
     @property
     def latent_shape(self) -> tuple[int, ...]:
         return tuple(self._example.shape[1:])
 
+    @property
+    def views(self) -> int:
+        return len(self._example)
+
+    @property
+    def example_bytes(self) -> int:
+        return self._example.nbytes
+
     def selected(self, split: Split) -> list[bytes]:
         return _unpack(storage.read_tensors(self._selection, _SELECTION)[1][split])
 
     def counts(self) -> dict[str, int]:
-        return {split: len(self.selected(split)) for split in SPLITS}
+        return {split: len(storage.read_tensors(self._selection, _SELECTION)[1][split]) for split in SPLITS}
 
     def digest(self) -> str:
         """Changes whenever the images in use do."""
         return hashlib.sha256(self._selection.read_bytes()).hexdigest()[:16]
 
-    def latents(self, split: Split, *, max_bytes: int | None = None) -> Tensor:
+    def latents(self, split: Split) -> Tensor:
         """A split's latents (N, views, ...) in the order of their keys, so that a prefix is a fair sample."""
-        return self.gather(self.selected(split)[: max_bytes and max_bytes // self._example.nbytes])
+        return self.gather(self.selected(split))
 
     def gather(self, keys: Sequence[bytes]) -> Tensor:
-        places = {key: place for place, key in enumerate(keys)}
         gathered = torch.empty(len(keys), *self._example.shape)
-        for shard in self._shards.values():
-            targets = torch.tensor([places.pop(key, -1) for key in _unpack(shard["keys"])])
-            gathered[targets[targets >= 0]] = shard["latents"][targets >= 0]
-        if places:
-            raise InputError(
-                f"A shard is missing from {self.folder}. Run `latentgen encode` again to restore it."
-            )
+        for places, latents in self.pieces(keys):
+            gathered[places] = latents
         return gathered
+
+    def pieces(self, keys: Sequence[bytes]) -> Iterator[tuple[Tensor, Tensor]]:
+        """From each shard, some places in `keys` and their latents."""
+        places = {key: place for place, key in enumerate(keys)}
+        for path, shard in list(self._shards.items()):
+            targets = torch.tensor([places.pop(key, -1) for key in _unpack(shard["keys"])])
+            if (wanted := targets >= 0).any():
+                self._verify(path)
+                yield targets[wanted], self._mapped(path)["latents"][wanted]
+        if places:
+            raise self._incomplete()
 
     @property
     def _example(self) -> Tensor:
+        if not self._shards:
+            raise self._incomplete()
         return next(iter(self._shards.values()))["latents"][0]
 
+    def _mapped(self, path: Path) -> dict[str, Tensor]:
+        """A mapping of its own, so that the pages it reads leave the process's memory with it."""
+        return storage.read_tensors(path, _SHARD)[1]
+
+    def _verify(self, path: Path) -> None:
+        try:
+            storage.verify(path, _SHARD, self._unverified.pop(path, None), self._mapped(path))
+        except InputError as error:
+            del self._shards[path]
+            self._damaged.append(path)
+            raise self._incomplete() from error
+
+    def _incomplete(self) -> InputError:
+        fault = (
+            f"{self._damaged[0]} is damaged" if self._damaged else f"A shard is missing from {self.folder}"
+        )
+        return InputError(f"{fault}. Run the same `latentgen encode` again, which restores only that part.")
+
     def _write(self, path: Path, tensors: dict[str, Tensor]) -> None:
-        storage.write_tensors(path, _SHARD, {}, tensors)
-        self._shards[path] = storage.read_tensors(path, _SHARD)[1]
+        storage.write_tensors(path, _SHARD, {"checksum": storage.checksum(tensors)}, tensors)
+        self._shards[path] = self._mapped(path)
+        self._unverified.pop(path, None)
 
 
 def _pack(keys: Sequence[bytes]) -> Tensor:

@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from latentgen.errors import InputError
+from latentgen.progress import listing
 
 DEFAULT_WORKDIR = "latentgen-work"
 DEFAULT_SAMPLES = "samples"
-DEFAULT_EXPORT = "sampler.safetensors"
+DEFAULT_EXPORTS = {"safetensors": "sampler.safetensors", "onnx": "sampler.onnx", "diffusers": "pipeline"}
+DEFAULT_FEATURES = "dinov2"
 WORKDIR_VARIABLE = "LATENTGEN_WORKDIR"
 
 IMAGE_SUFFIXES = tuple(
@@ -25,15 +27,20 @@ LABEL_COLUMNS = ("label", "labels", "class", "class_name", "category", "fine_lab
 MAX_SOURCE_PIXELS, MAX_SOURCE_BYTES = 128_000_000, 1 << 30
 MAX_LABEL_BYTES = 1 << 28
 MIN_SIDE, MAX_SIDE, MAX_BUILTIN_SIDE = 8, 1024, 256
+MAX_DECODED_SIDE = 8192
 MAX_LATENT_SIZE = 1 << 18
 LONG_JOB_SECONDS = 3600
 MIN_TRAINING_EXAMPLES, MIN_VALIDATION_EXAMPLES = 32, 1
-#: Past these, training takes a fair sample of the images or of the latents.
+MIN_SCORED, MAX_SCORED = 4, 50_000
+MAX_CLASSES = 100_000
+#: Past these, an autoencoder trains on a fair sample of the images, and latents are read in turns.
 MAX_PIXEL_BYTES = MAX_LATENT_BYTES = 1 << 30
+MAX_ANIMATION_PIXELS = 1 << 26
 
-Optimizer = Literal["gnn", "mlp", "gaussian"]
+Optimizer = Literal["gnn", "mlp", "gaussian", "ncf"]
 Recipe = Literal["tuned", "paper"]
 ImageFormat = Literal["png", "jpg", "webp", "npy"]
+ExportFormat = Literal["safetensors", "onnx", "diffusers"]
 
 
 def _ranged(default: Any, least: float, most: float) -> Any:
@@ -133,6 +140,26 @@ class CFConfig(_Table):
     neighbours: int = _ranged(8, 1, 256)
     amplitude: float = _ranged(1.0, 0, 100)
     phase: float = _ranged(1.0, 0, 100)
+    label_reach: float = _ranged(1.0, 0, 100)
+
+
+@dataclass(frozen=True)
+class NeuralConfig(_Table):
+    """The network of `--optimizer ncf`."""
+
+    width: int = _ranged(256, 1, 8192)
+    critic_steps: int = _ranged(2, 1, 64)
+    learning_rate: float = _ranged(1e-3, 0, 1)
+    classifier: bool = False
+
+
+@dataclass(frozen=True)
+class ResourcesConfig(_Table):
+    """How `fit` uses the machine. A run can be resumed with other values."""
+
+    latent_megabytes: int = _ranged(0, 0, 1 << 24)
+    parts: int = _ranged(1, 1, 4096)
+    compile: bool = False
 
 
 @dataclass(frozen=True)
@@ -144,6 +171,8 @@ class Config:
     match: MatchConfig = field(default_factory=MatchConfig)
     paper: PaperConfig = field(default_factory=PaperConfig)
     cf: CFConfig = field(default_factory=CFConfig)
+    ncf: NeuralConfig = field(default_factory=NeuralConfig)
+    resources: ResourcesConfig = field(default_factory=ResourcesConfig)
 
 
 def load_config(source: "Config | str | Path | None") -> Config:
@@ -166,8 +195,9 @@ def load_config(source: "Config | str | Path | None") -> Config:
 
 def check_choice(what: str, value: str, choices: Iterable[str]) -> None:
     if value not in (known := list(choices)):
-        near = difflib.get_close_matches(value, known, n=1)
-        advice = f"Did you mean {near[0]}?" if near else f"Use one of: {', '.join(known)}."
+        folded = {choice.casefold(): choice for choice in known}
+        near = difflib.get_close_matches(value.casefold(), folded, n=1)
+        advice = f"Did you mean {folded[near[0]]}?" if near else f"Use one of: {listing(known, 30)}."
         raise InputError(f"{what} {value} is not known. {advice}")
 
 

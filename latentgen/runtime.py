@@ -2,16 +2,20 @@
 
 import ctypes
 import hashlib
+import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from latentgen.config import MAX_LATENT_BYTES
 from latentgen.errors import InputError
+from latentgen.ranks import SOLO, Ranks
 
 Module = TypeVar("Module", bound=nn.Module)
 
@@ -22,17 +26,32 @@ class Runtime:
 
     device: torch.device
     dtype: torch.dtype
+    ranks: Ranks = SOLO
 
     @classmethod
-    def choose(cls, device: str = "auto", precision: str = "auto") -> "Runtime":
-        chosen = _device(device)
+    def choose(cls, device: str = "auto", precision: str = "auto", *, distributed: bool = False) -> "Runtime":
+        """If `distributed`, this process takes its part in the job that `torchrun` started, if any."""
+        ranks, chosen = Ranks.join() if distributed else SOLO, _device(device)
+        if ranks.world > 1 and chosen.type == "cuda":
+            torch.cuda.set_device(chosen := _device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}"))
         if chosen.type == "cpu":
             _keep_freed_memory()
         if precision == "auto":
             precision = "bf16" if _has_bf16(chosen) else "fp32"
         if precision not in ("bf16", "fp32", "float32"):
             raise InputError(f"--precision {precision} is not known. Use auto, bf16 or fp32.")
-        return cls(chosen, torch.bfloat16 if precision == "bf16" else torch.float32)
+        return cls(chosen, torch.bfloat16 if precision == "bf16" else torch.float32, ranks)
+
+    @property
+    def alone(self) -> "Runtime":
+        return replace(self, ranks=SOLO)
+
+    @property
+    def latent_bytes(self) -> int:
+        """How much of the device's memory the training latents may fill."""
+        if self.device.type == "cuda":
+            return torch.cuda.get_device_properties(self.device).total_memory // 4
+        return MAX_LATENT_BYTES
 
     @property
     def tier(self) -> str:
@@ -50,31 +69,38 @@ class Runtime:
             return module.to(self.device)
         return module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def stream(self, seed: int, *names: object) -> "Stream":
-        return Stream(torch.Generator(self.device).manual_seed(_derive(seed, *names)), self.device)
+    def stream(self, seed: int, *names: object, sharded: bool = False) -> "Stream":
+        generator = torch.Generator(self.device).manual_seed(_derive(seed, *names))
+        return Stream(generator, self.device, self.ranks if sharded else SOLO)
 
 
 @dataclass(frozen=True)
 class Stream:
     """Random tensors drawn on the device.
 
-    Each training step names its own stream, so a checkpoint needs no random state.
+    Each training step names its own stream, so a checkpoint needs no random state. Every one of the `ranks`
+    draws the whole batch and keeps its own rows, so their number does not change the batch.
     """
 
     generator: torch.Generator
     device: torch.device
+    ranks: Ranks = SOLO
 
-    def normal(self, *shape: int) -> Tensor:
-        return torch.randn(shape, generator=self.generator, device=self.device)
+    def normal(self, count: int, *shape: int) -> Tensor:
+        return self._own(torch.randn, count, shape)
 
-    def uniform(self, *shape: int) -> Tensor:
-        return torch.rand(shape, generator=self.generator, device=self.device)
+    def uniform(self, count: int) -> Tensor:
+        return self._own(torch.rand, count, ())
 
     def indices(self, limit: int, count: int) -> Tensor:
-        return torch.randint(limit, (count,), generator=self.generator, device=self.device)
+        return self._own(partial(torch.randint, limit), count, ())
 
     def rows(self, table: Tensor, count: int) -> Tensor:
         return table.index_select(0, self.indices(len(table), count))
+
+    def _own(self, draw: Callable[..., Tensor], count: int, shape: tuple[int, ...]) -> Tensor:
+        whole = draw((count * self.ranks.world, *shape), generator=self.generator, device=self.device)
+        return whole.narrow(0, count * self.ranks.rank, count)
 
 
 @contextmanager
@@ -83,6 +109,13 @@ def seeded(seed: int, *names: object) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(_derive(seed, *names))
         yield
+
+
+def batch_scale(device: torch.device) -> float:
+    """How many times a CPU's batch of images the device has room for."""
+    if device.type == "cuda":
+        return min(16.0, torch.cuda.mem_get_info(device)[0] / (1 << 30))
+    return 1.0 if device.type == "cpu" else 4.0
 
 
 def _derive(seed: int, *names: object) -> int:

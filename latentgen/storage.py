@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import IO, Any
 
 import safetensors
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from latentgen.errors import InputError
@@ -37,8 +39,13 @@ def atomic(path: Path, *, durable: bool = True) -> Iterator[IO[bytes]]:
                 file.flush()
                 os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(partial)):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
 
 
 def write_bytes(path: Path, data: bytes, *, durable: bool = True) -> None:
@@ -66,6 +73,19 @@ def read_tensors(path: Path, kind: str) -> tuple[Header, dict[str, Tensor]]:
             return header, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError as error:
         raise _damaged(path, kind, error) from error
+
+
+def checksum(tensors: Mapping[str, Tensor]) -> int:
+    total = 0
+    for name in sorted(tensors):
+        total = zlib.crc32(tensors[name].cpu().contiguous().view(-1).view(torch.uint8).numpy().data, total)
+    return total
+
+
+def verify(path: Path, kind: str, recorded: int | None, tensors: Mapping[str, Tensor]) -> None:
+    """Notice damage that leaves a file's structure whole, where it has a checksum."""
+    if recorded is not None and recorded != checksum(tensors):
+        raise _damaged(path, kind, "wrong checksum")
 
 
 def is_ours(path: Path) -> bool:
@@ -99,7 +119,7 @@ def _stamp(kind: str, header: Header, indent: int | None = None) -> str:
 def _check(path: Path, kind: str, text: str | bytes) -> Header:
     try:
         header = json.loads(text)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise _damaged(path, kind, error) from error
     if not isinstance(header, dict) or header.pop("kind", None) != kind:
         raise InputError(f"{path} is not a latentgen {kind}. Check the path.")
@@ -111,5 +131,5 @@ def _check(path: Path, kind: str, text: str | bytes) -> Header:
     return header
 
 
-def _damaged(path: Path, kind: str, cause: Exception) -> InputError:
+def _damaged(path: Path, kind: str, cause: object) -> InputError:
     return InputError(f"{path} is damaged or is not a latentgen {kind} ({cause}). Copy or make it again.")

@@ -18,9 +18,9 @@ def test_energy_distance_is_unbiased_for_small_sets():
 
 def test_a_dropped_mode_lowers_recall_and_not_precision():
     real = torch.cat([torch.randn(500, 2), torch.randn(500, 2) + 30])
-    precision, recall = scores.precision_recall(torch.randn(1000, 2), real)
-    assert precision > 0.9
-    assert recall == pytest.approx(0.5, abs=0.05)
+    overlap = scores.Overlap.measure(torch.randn(1000, 2), real)
+    assert overlap.precision.mean() > 0.9
+    assert overlap.recall.mean() == pytest.approx(0.5, abs=0.05)
 
 
 @pytest.mark.parametrize("rank", [1, 3])

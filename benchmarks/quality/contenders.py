@@ -1,105 +1,91 @@
-"""latentgen and its peers. Each trains on a work folder's cache and returns latents in their own units."""
+"""latentgen's variants and its peers, by name."""
 
 import shutil
 import tempfile
-import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
-from sklearn.mixture import GaussianMixture
-from torch import Tensor
 
 import latentgen
-from benchmarks.quality.judge import Judge
-from latentgen.api.fit import training_latents
-from latentgen.api.workdir import Workdir
-from latentgen.config import Config
-from latentgen.progress import silent
-from latentgen.runtime import Runtime
-from latentgen.training.flow import solve
-from latentgen.training.loop import Trainer
-from latentgen.training.plan import plan_generator
-from latentgen.training.recipes import train_denoiser
+from benchmarks.quality.peers import flow, maf, mixture
+from benchmarks.quality.trial import Entry, Trial
+from latentgen.cf import KeptQueries, LabelQueries
+from latentgen.training import recipes
+from latentgen.training.match import MatchStage
+
+KeptQueries(2, 2)  # Imports torch_geometric, which no one contender should pay for.
 
 
-@dataclass(frozen=True)
-class Trial:
-    """`seconds` is the training budget, or None for latentgen's default. `tuner` judges on validation."""
-
-    work: Workdir
-    runtime: Runtime
-    config: Config
-    seconds: float | None
-    seed: int
-    samples: int
-    tuner: Callable[[], Judge]
-
-
-@dataclass(frozen=True)
-class Entry:
-    latents: Tensor
-    seconds: float
-    passes: int = 1
-
-
-def ours(trial: Trial, optimizer: str = "gnn", recipe: str = "tuned", **match: object) -> Entry:
-    """A run of `fit`, in a copy of the work folder."""
-    config = replace(trial.config, match=replace(trial.config.match, **match))
+def ours(trial: Trial, optimizer: str = "gnn", recipe: str = "tuned", **tables: dict) -> list[Entry]:
+    """A run of `fit` in a copy of the work folder. A trial's first two stages are trained only once."""
+    config = replace(
+        trial.config, **{name: replace(getattr(trial.config, name), **keys) for name, keys in tables.items()}
+    )
+    shared = trial.stages if recipe == "tuned" and config.match.share else {}
     settings = {"optimizer": optimizer, "recipe": recipe, "time_limit": trial.seconds, "seed": trial.seed}
-    device = str(trial.runtime.device)
+    device, resumed = str(trial.runtime.device), bool(shared)
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(trial.work.path, folder, ignore=shutil.ignore_patterns("runs"), dirs_exist_ok=True)
-        fitted = latentgen.fit(workdir=folder, config=config, device=device, **settings)
-        return Entry(latentgen.load(folder, device=device).latents(trial.samples, trial.seed), fitted.seconds)
+        (checkpoints := Path(folder, "runs", "trial", "checkpoints")).mkdir(parents=True)
+        for name, data in shared.items():
+            (checkpoints / name).write_bytes(data)
+
+        def keep(event: object) -> None:
+            if not shared and getattr(event, "task", None) == MatchStage.title:
+                shared.update({file.name: file.read_bytes() for file in checkpoints.iterdir()})
+
+        fitted = latentgen.fit(
+            workdir=folder,
+            name="trial",
+            config=config,
+            device=device,
+            conditional=bool(trial.labels),
+            progress=keep,
+            **settings,
+        )
+        latents = latentgen.load(folder, device=device).latents(
+            trial.samples, trial.seed, classes=trial.labels
+        )
+    return [Entry(latents, trial.seconds if resumed and trial.seconds else fitted.seconds)]
 
 
-def mixture(trial: Trial, components: int) -> Entry:
-    """Full covariances and scikit-learn's stopping rule, as in pythae, with no time limit."""
-    data, started = training_latents(trial.work.cache(), Runtime.choose("cpu")), time.monotonic()
-    model = GaussianMixture(components, max_iter=2000, reg_covar=1e-4, random_state=trial.seed)
-    model.fit(data.train.flatten(1).double().numpy())
-    seconds = time.monotonic() - started
-    drawn = torch.from_numpy(model.sample(trial.samples)[0]).float().view(-1, *data.shape)
-    order = torch.randperm(
-        len(drawn), generator=torch.Generator().manual_seed(trial.seed)
-    )  # Sorted by component.
-    return Entry(data.normaliser.restore(drawn[order]), seconds)
+def random_labels(trial: Trial, draw: Callable[[torch.Tensor], torch.Tensor]) -> list[Entry]:
+    """CCF-GAN's Table 3: label queries that are drawn at each step, and not on a grid."""
+
+    class Drawn(LabelQueries):
+        def forward(self, generator: torch.Generator | None = None) -> torch.Tensor:
+            return self.codes * draw(torch.empty_like(self.grid), generator=generator)
+
+    with patch.object(recipes, "LabelQueries", Drawn):
+        return ccf(trial)
 
 
-def flow(trial: Trial) -> Entry:
-    """latentgen's own denoiser with all of the time, at the number of passes that validates best."""
-    runtime, started = trial.runtime, time.monotonic()
-    data = training_latents(trial.work.cache(), runtime)
-    plan = plan_generator(data.shape, len(data.train), runtime.tier, trial.config.network, None)
-    with tempfile.TemporaryDirectory() as folder:
-        trainer = Trainer(runtime, trial.seed, Path(folder), silent, trial.seconds, started)
-        denoiser = train_denoiser(trainer, data, plan, trial.config, plan.steps, 1.0)
-    seconds = time.monotonic() - started
-
-    def draw(passes: int, purpose: str) -> Tensor:
-        noise = runtime.stream(trial.seed, purpose).normal(trial.samples, *data.shape)
-        with runtime.autocast():
-            solved = torch.cat([solve(denoiser, batch, passes // 2) for batch in noise.split(plan.batch)])
-        return data.normaliser.restore(solved).cpu()
-
-    passes = min((16, 50), key=lambda passes: trial.tuner().score(draw(passes, "tuning"))["excess"])
-    return Entry(draw(passes, "samples"), seconds, passes)
-
-
-CONTENDERS: dict[str, Callable[[Trial], Entry]] = {
+ccf = partial(ours, recipe="paper", optimizer="ncf")
+CONTENDERS: dict[str, Callable[[Trial], list[Entry]]] = {
     "gnn": ours,
     "mlp": partial(ours, optimizer="mlp"),
-    "gnn-no-repulsion": partial(ours, repulsion=0.0),
-    "ascent": partial(ours, steer=False),
+    "ncf": partial(ours, optimizer="ncf"),
+    "gnn-no-repulsion": partial(ours, match={"repulsion": 0.0}),
+    "ascent": partial(ours, match={"steer": False}),
     "gaussian": partial(ours, optimizer="gaussian"),
-    "warm-start": partial(ours, share=0.0),
+    "warm-start": partial(ours, match={"share": 0.0}),
     "paper-gnn": partial(ours, recipe="paper"),
     "paper-mlp": partial(ours, recipe="paper", optimizer="mlp"),
     "paper-gaussian": partial(ours, recipe="paper", optimizer="gaussian"),
+    "paper-ncf": ccf,
+    "ncf-k16": partial(ccf, cf={"queries": 16}),
+    "ncf-k1024": partial(ccf, cf={"queries": 1024}),
+    "ncf-classifier": partial(ccf, ncf={"classifier": True}),
+    "ncf-reach-0.5": partial(ccf, cf={"label_reach": 0.5}),
+    "ncf-reach-10": partial(ccf, cf={"label_reach": 10.0}),
+    "ncf-uniform": partial(random_labels, draw=lambda x, generator: x.uniform_(-1, 1, generator=generator)),
+    "ncf-normal": partial(random_labels, draw=torch.Tensor.normal_),
     "mixture-10": partial(mixture, components=10),
     "mixture-50": partial(mixture, components=50),
+    "maf": maf,
     "flow": flow,
 }

@@ -77,7 +77,7 @@ class Choice:
             for name, tensor in self.module.state_dict().items():
                 if isinstance(tensor, torch.Tensor):
                     digest.update(name.encode())
-                    digest.update(tensor.flatten().contiguous().view(torch.uint8).numpy())
+                    digest.update(tensor.flatten().contiguous().view(torch.uint8).numpy().data)
             return local.absolute(self.spec), digest.hexdigest()
         qualifiers = "".join(
             f" --{option} {value}"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from latentgen.api.ingest import LatentFile
+from latentgen.api.latent_file import LatentFile
 from latentgen.api.workdir import Settings, Workdir
 from latentgen.cache import Cache
 from latentgen.config import AutoencoderConfig

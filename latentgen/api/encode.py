@@ -7,11 +7,13 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
+from latentgen import tensorboard as events
 from latentgen.api import prepare, trust
 from latentgen.api.choice import BUILTIN, Choice, parse_pixel_range
 from latentgen.api.continuing import continued
-from latentgen.api.ingest import LatentFile, encode_images
+from latentgen.api.ingest import encode_images
 from latentgen.api.labelling import Found, find_labels, label
+from latentgen.api.latent_file import LatentFile
 from latentgen.api.learn import learn
 from latentgen.api.outputs import is_own_output
 from latentgen.api.reconstruct import reconstruct
@@ -23,7 +25,7 @@ from latentgen.errors import InputError
 from latentgen.images.pixels import ImageShape
 from latentgen.images.reader import Reader, Skipped
 from latentgen.images.sources import open_source
-from latentgen.progress import Progress, silent
+from latentgen.progress import Notice, Progress, silent
 from latentgen.runtime import Runtime
 from latentgen.training.loop import Trainer
 from latentgen.training.plan import autoencoder_sample
@@ -74,9 +76,11 @@ def encode(
     steps: int | None = None,
     time_limit: str | float | None = None,
     config: Config | str | Path | None = None,
+    tensorboard: PathLike | None = None,
     seed: int = 0,
     device: str = "auto",
     precision: str = "auto",
+    distributed: bool = False,
     progress: Progress = silent,
 ) -> Encoded:
     """Cache the latents of the images in `source`, or import the file `latents`. Only new ones cost time."""
@@ -90,8 +94,8 @@ def encode(
     check_positive("--limit", limit)
     started, seconds = time.monotonic(), parse_budget(steps, time_limit)
     sides, tuning = None if size is None else parse_size(size), load_config(config).autoencoder
-    runtime, work = Runtime.choose(device, precision), Workdir(workdir)
-    work.check_usable()
+    runtime, work = Runtime.choose(device, precision, distributed=distributed), Workdir(workdir)
+    runtime.ranks.lead(work.check_usable)
     file = None if weights is None else Path(weights).expanduser()
     choice = Choice(
         str(autoencoder or BUILTIN), revision, subfolder, variant, file, parse_pixel_range(pixel_range)
@@ -112,10 +116,19 @@ def encode(
             given = {"steps": steps, "time-limit": seconds, "seed": seed, "config": changed}
             wanted.training = {option: value for option, value in given.items() if value}
 
-    with work.lock():
-        trainer = Trainer(runtime, seed, work.autoencoder_training, progress, seconds, started)
+    ranks, board = runtime.ranks, Path(tensorboard) if tensorboard and runtime.ranks.leader else None
+    with work.lock(ranks), events.logging_to(board, progress) as logged:
+        trainer = Trainer(runtime.alone, seed, work.autoencoder_training, logged, seconds, started)
+        ranks.lead(lambda: _set_damaged_aside(work, progress))
         job = _Job(work, work.cache(), choice, inputs, inputs.keys[:limit], trainer)
-        return job.complete(job.settle(wanted, sides, tuning), found, prune=prune)
+        settings = ranks.lead(lambda: job.settle(wanted, sides, tuning))
+        encoded = job.fill(settings, runtime)
+        return ranks.lead(lambda: job.complete(settings, found, encoded, prune=prune))
+
+
+def _set_damaged_aside(work: Workdir, progress: Progress) -> None:
+    for path in work.cache().set_damaged_aside():
+        progress(Notice(f"{path} is damaged. It is set aside, and its images are encoded again."))
 
 
 @dataclass(frozen=True)
@@ -160,9 +173,8 @@ class _Job:
         shutil.rmtree(trainer.checkpoints, ignore_errors=True)
         return wanted
 
-    def complete(self, settings: Settings, found: Found | None, *, prune: bool) -> Encoded:
+    def complete(self, settings: Settings, found: Found | None, encoded: int, *, prune: bool) -> Encoded:
         work, cache, inputs = self.work, self.cache, self.inputs
-        encoded = self._fill(settings)
         in_use = set(self.keys).intersection(cache.keys())
         if isinstance(inputs, Reader) and not in_use:
             raise inputs.nothing_readable()
@@ -194,14 +206,14 @@ class _Job:
             next=work.command("fit"),
         )
 
-    def _fill(self, settings: Settings) -> int:
+    def fill(self, settings: Settings, runtime: Runtime) -> int:
         """Add the latents that the cache lacks, and return their number."""
-        inputs, runtime, cached = self.inputs, self.trainer.runtime, set(self.cache.keys())
+        inputs, cached = self.inputs, set(self.cache.keys())
         if isinstance(inputs, LatentFile):
             new = [key for key in self.keys if key not in cached]
-            inputs.copy_into(self.cache, new, self.trainer.progress)
+            runtime.ranks.lead(lambda: inputs.copy_into(self.cache, new, self.trainer.progress))
             return len(new)
-        self.cache.save_hashes(inputs.signed)
+        runtime.ranks.lead(lambda: self.cache.save_hashes(inputs.signed))
         assert settings.image_shape
         # The images that an autoencoder trains on come first, so that no later twin can change their split.
         first = autoencoder_sample(settings.image_shape, runtime.tier) if settings.trained_on else 0

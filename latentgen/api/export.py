@@ -1,14 +1,18 @@
-"""`export`: one file that samples anywhere."""
+"""`export`: a sampler that works anywhere."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
-from latentgen.api.load import from_workdir
-from latentgen.api.outputs import publish
+from latentgen.api.load import from_workdir, with_code
+from latentgen.api.outputs import check_free, publish
 from latentgen.api.runs import finished_run
 from latentgen.api.workdir import PathLike, Workdir
-from latentgen.config import DEFAULT_EXPORT
+from latentgen.autoencoders import Local, Sealed
+from latentgen.config import DEFAULT_EXPORTS, ExportFormat, check_choice
+from latentgen.errors import InputError, require
 from latentgen.runtime import Runtime
+from latentgen.sampler import Sampler
 
 
 @dataclass(frozen=True)
@@ -16,18 +20,54 @@ class Exported:
     path: Path
     run: str
     bytes: int
+    format: str
 
 
 def export(
-    output: PathLike = DEFAULT_EXPORT,
+    output: PathLike | None = None,
     *,
     workdir: PathLike | None = None,
     name: str | None = None,
+    format: ExportFormat | None = None,
+    half: bool = False,
+    autoencoder: str | None = None,
     overwrite: bool = False,
 ) -> Exported:
-    """Write a run's generator, normaliser, decoder and configuration to one safetensors file."""
-    work = Workdir(workdir)
+    """Write a run's generator and decoder as safetensors, as ONNX or as a diffusers pipeline."""
+    format = format or ("onnx" if str(output).lower().endswith(".onnx") else "safetensors")
+    check_choice("--format", format, get_args(ExportFormat))
+    work, path = Workdir(workdir), Path(output or DEFAULT_EXPORTS[format])
     run = finished_run(work, name)
-    data = from_workdir(work, run.name, Runtime.choose("cpu")).to_bytes()
-    publish(Path(output), [data], overwrite=overwrite)
-    return Exported(Path(output), run.name, len(data))
+    sampler = from_workdir(work, run.name, Runtime.choose("cpu"))
+    if format == "safetensors":
+        files = {path: sampler.to_bytes(half=half)}
+    elif format == "onnx":
+        files = {path: _onnx(with_code(sampler, autoencoder, remembered=True), half=half)}
+    else:
+        files = _pipeline(sampler, path, half=half)
+    for file, data in files.items():
+        check_free(file, [data], overwrite=overwrite)
+    for file, data in files.items():
+        publish(file, [data], overwrite=overwrite)
+    return Exported(path, run.name, sum(map(len, files.values())), format)
+
+
+def _onnx(sampler: Sampler, *, half: bool) -> bytes:
+    if half:
+        raise InputError("ONNX files are float32. Drop --half.")
+    if isinstance(sampler.decoder, Sealed):
+        sampler.decoder.refuse()
+    require("--format onnx", "onnx", "onnxscript", "onnxruntime")
+    from latentgen.formats import onnx
+
+    return onnx.to_bytes(sampler)
+
+
+def _pipeline(sampler: Sampler, folder: Path, *, half: bool) -> dict[Path, bytes]:
+    if sampler.decoder is None or sampler.decoder.family == Local.family:
+        raise InputError("A pipeline needs a built-in, timm or diffusers decoder. Use --format onnx.")
+    if folder.is_file():
+        raise InputError(f"{folder} is a file, and a pipeline is a folder. Give another -o.")
+    from latentgen.formats import pipeline
+
+    return {folder / name: data for name, data in pipeline.files(sampler, half=half).items()}

@@ -8,32 +8,26 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import get_args
 
+import torch
+
 from latentgen import sampler, storage
+from latentgen import tensorboard as events
 from latentgen.api import trust
-from latentgen.api.runs import Run, mark_latest, open_run
+from latentgen.api.dataset import Dataset
+from latentgen.api.runs import Run, mark_latest, open_run, run_settings
 from latentgen.api.workdir import PathLike, Workdir
 from latentgen.autoencoders import Autoencoder, Sealed
-from latentgen.cache import Cache
-from latentgen.config import (
-    MAX_LATENT_BYTES,
-    Config,
-    Optimizer,
-    Recipe,
-    check_choice,
-    check_enough,
-    load_config,
-    parse_budget,
-)
-from latentgen.errors import InputError
+from latentgen.config import Config, Optimizer, Recipe, check_choice, load_config, parse_budget
+from latentgen.errors import InputError, LatentgenError
 from latentgen.evaluation.scores import Copying
 from latentgen.images.pixels import to_bytes
 from latentgen.images.sheets import sheet_bytes
+from latentgen.labels import natural_order
 from latentgen.progress import Notice, Progress, silent
 from latentgen.runtime import Runtime
 from latentgen.sampler import Sampler
 from latentgen.storage import Header
 from latentgen.training import recipes
-from latentgen.training.latents import Latents
 from latentgen.training.loop import Trainer
 from latentgen.training.match import MatchStage
 from latentgen.training.plan import plan_generator
@@ -57,6 +51,7 @@ class Fitted:
     validation_score: float
     novelty: float
     copy_rate: float
+    classes: list[str]
     next: str
 
 
@@ -65,14 +60,17 @@ def fit(
     workdir: PathLike | None = None,
     optimizer: Optimizer = "gnn",
     recipe: Recipe = "tuned",
+    conditional: bool = False,
     steps: int | None = None,
     time_limit: str | float | None = None,
     name: str | None = None,
     restart: bool = False,
     config: Config | str | Path | None = None,
+    tensorboard: PathLike | None = None,
     seed: int = 0,
     device: str = "auto",
     precision: str = "auto",
+    distributed: bool = False,
     progress: Progress = silent,
 ) -> Fitted:
     """Train a one-pass generator, or resume the run that the same arguments left unfinished."""
@@ -80,73 +78,73 @@ def fit(
     check_choice("--optimizer", optimizer, get_args(Optimizer))
     check_choice("--recipe", recipe, get_args(Recipe))
     seconds, config = parse_budget(steps, time_limit), load_config(config)
-    runtime, work = Runtime.choose(device, precision), Workdir(workdir)
-    check_enough(work.ready_cache().counts())
-    with work.lock():
-        cache = work.ready_cache()
+    runtime, work = Runtime.choose(device, precision, distributed=distributed), Workdir(workdir)
+    work.ready_cache()
+    with work.lock(ranks := runtime.ranks):
+        dataset = Dataset.open(work, conditional=conditional, progress=progress)
         request = {
             "recipe": recipe,
             "optimizer": optimizer,
             "seed": seed,
             "steps": steps,
             "time_limit": seconds,
-            "config": {table: values for table, values in asdict(config).items() if table != "autoencoder"},
+            "config": run_settings(config),
             "runtime": [runtime.device.type, str(runtime.dtype)],
-            "latents": cache.digest(),
-        }
-        run = open_run(work, request, name, restart=restart)
+            "latents": dataset.cache.digest(),
+        } | ({"labels": dataset.labels_digest()} if conditional else {})
+        board = Path(tensorboard) if tensorboard and ranks.leader else None
+        run = Run(work, ranks.lead(lambda: open_run(work, request, name, restart=restart).name))
         if trained := not run.finished:
-            _train(
-                work,
-                run,
-                cache,
-                request,
-                config,
-                Trainer(runtime, seed, run.path, progress, seconds, started),
-            )
-        mark_latest(work, run)
+            with events.logging_to(board and board / run.name, progress) as logged:
+                trainer = Trainer(runtime, seed, run.path, logged, seconds, started)
+                result = _train(work, dataset, request, config, trainer)
+            ranks.lead(lambda: storage.write_bytes(run.generator_file, result.to_bytes()))
+        ranks.lead(lambda: _finish(work, run))
     training = storage.read_tensors(run.generator_file, sampler.KIND)[0]["training"]
-    _warn(training, math.prod(cache.latent_shape), progress)
+    _warn(training, math.prod(dataset.cache.latent_shape), progress)
     following = work.command("sample -n 64" if work.settings().autoencoder else "sample -n 64 --latents")
-    return Fitted(run.name, run.path, trained, time.monotonic() - started, **training, next=following)
+    classes, seconds = sorted(dataset.classes(), key=natural_order), time.monotonic() - started
+    return Fitted(run.name, run.path, trained, seconds, **training, classes=classes, next=following)
 
 
-def training_latents(cache: Cache, runtime: Runtime, recipe: Recipe = "tuned") -> Latents:
-    train = cache.latents("train", max_bytes=MAX_LATENT_BYTES).flatten(0, 1)
-    validation = cache.latents("validation", max_bytes=MAX_LATENT_BYTES // 8).flatten(0, 1)
-    if (train.amax(0) == train.amin(0)).all():
-        raise InputError(f"All the latents in {cache.folder} are equal. Check the autoencoder.")
-    return Latents.normalise(
-        train.to(runtime.device), validation.to(runtime.device), each_dimension=recipe == "paper"
+def _train(work: Workdir, dataset: Dataset, request: Header, config: Config, trainer: Trainer) -> Sampler:
+    runtime, decoder, paper = trainer.runtime, _preview_decoder(work), request["recipe"] == "paper"
+    data = dataset.latents(runtime, config.resources.latent_megabytes, each_dimension=paper)
+    if data.windows:
+        trainer.progress(Notice(f"To bound memory, the latents are read in {data.windows.count} turns."))
+    plan = plan_generator(
+        data.shape, data.examples, runtime.tier, config.network, request["steps"], len(data.classes)
     )
-
-
-def _train(work: Workdir, run: Run, cache: Cache, request: Header, config: Config, trainer: Trainer) -> None:
-    runtime, decoder = trainer.runtime, _preview_decoder(work)
-    data = training_latents(cache, runtime, request["recipe"])
-    if len(data.train) < (total := cache.counts()["train"] * (2 if work.settings().mirror else 1)):
-        trainer.progress(Notice(f"Training on {len(data.train):,} of {total:,} latents, to bound memory."))
-    plan = plan_generator(data.shape, len(data.train), runtime.tier, config.network, request["steps"])
 
     def preview(stage: Stage, step: int) -> None:
         if decoder and isinstance(stage, WarmStartStage | MatchStage):
-            current = Sampler(stage.selection.best, data.normaliser, decoder, runtime, {})
-            images = to_bytes(current.sample(min(64, 2 * decoder.batch_size())))
-            path = run.path / "previews" / f"{trainer.steps_done + step:07d}-{stage.name}.png"
+            current = Sampler(stage.selection.best, data.normaliser, decoder, runtime, {}, data.classes)
+            images = to_bytes(current.sample(min(64, decoder.batch_size())))
+            path = trainer.folder / "previews" / f"{trainer.steps_done + step:07d}-{stage.name}.png"
             storage.write_bytes(path, sheet_bytes(images, "preview"), durable=False)
 
     trainer.on_review = preview
-    recipe = recipes.tuned if request["recipe"] == "tuned" else recipes.paper
-    selection = recipe(trainer, data, plan, config, request["optimizer"])
+    try:
+        selection = (recipes.paper if paper else recipes.tuned)(
+            trainer, data, plan, config, request["optimizer"]
+        )
+    except torch.OutOfMemoryError as error:
+        raise LatentgenError(
+            f"Training ran out of memory on {runtime.device}. To continue, give --config a file that sets "
+            f"`parts = {2 * config.resources.parts}` under [resources]."
+        ) from error
     training = {key: request[key] for key in ("recipe", "optimizer", "seed")} | {
         "steps": trainer.steps_done,
         "kept": selection.origin,
         "validation_score": selection.score,
         **asdict(selection.copying),
     }
-    result = Sampler(selection.best, data.normaliser, None, runtime, training)
-    storage.write_bytes(run.generator_file, result.to_bytes())
-    shutil.rmtree(trainer.checkpoints)
+    return Sampler(selection.best, data.normaliser, None, runtime, training, data.classes)
+
+
+def _finish(work: Workdir, run: Run) -> None:
+    shutil.rmtree(run.path / "checkpoints", ignore_errors=True)
+    mark_latest(work, run)
 
 
 def _preview_decoder(work: Workdir) -> Autoencoder | None:

@@ -11,6 +11,7 @@ from latentgen.api.runs import Run, all_runs, latest_run
 from latentgen.api.workdir import PathLike, Workdir
 from latentgen.errors import InputError
 from latentgen.images.pixels import ImageShape
+from latentgen.labels import natural_order
 from latentgen.storage import Header
 
 
@@ -22,6 +23,7 @@ class WorkdirInfo:
     image_shape: ImageShape | None
     latent_shape: tuple[int, ...] | None
     splits: dict[str, int]
+    classes: list[str]
     psnr: float | None
     runs: list[Header]
     latest: str | None
@@ -37,6 +39,7 @@ class SamplerInfo:
     latent_shape: tuple[int, ...]
     generator: Header
     training: Header
+    classes: list[str]
     next: str
     kind: Literal["sampler"] = "sampler"
 
@@ -63,6 +66,7 @@ def info(path: PathLike | None = None) -> WorkdirInfo | SamplerInfo:
         image_shape=settings.image_shape,
         latent_shape=cache.latent_shape if cache.ready else None,
         splits=cache.counts() if cache.ready else {},
+        classes=sorted(set(labels.by_key.values()), key=natural_order) if (labels := cache.labels()) else [],
         psnr=settings.report.get("psnr"),
         runs=[_run_info(run) for run in all_runs(work)],
         latest=latest.name if latest else None,
@@ -75,7 +79,7 @@ def _run_info(run: Run) -> Header:
         details = storage.read_tensors(run.generator_file, sampler.KIND)[0]["training"]
     else:
         details = {key: run.request()[key] for key in ("recipe", "optimizer", "seed")}
-    return {"name": run.name, "finished": run.finished, **details}
+    return {"name": run.name, "finished": run.finished, "conditional": "labels" in run.request(), **details}
 
 
 def _sampler_info(path: Path) -> SamplerInfo:
@@ -88,5 +92,6 @@ def _sampler_info(path: Path) -> SamplerInfo:
         latent_shape=opened.latent_shape,
         generator=asdict(opened.generator.architecture),
         training=opened.training,
+        classes=sorted(opened.classes, key=natural_order),
         next=f"latentgen sample -n 64 --model {shlex.quote(str(path))}" + ("" if decoder else " --latents"),
     )

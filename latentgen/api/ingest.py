@@ -1,41 +1,67 @@
-"""Filling the cache, from images or from ready latents."""
+"""Filling the cache from images."""
 
+import math
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
+from collections import ChainMap
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from itertools import chain, takewhile
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from latentgen import autoencoders
 from latentgen.autoencoders import Autoencoder
 from latentgen.cache import Cache, Rows
-from latentgen.config import LONG_JOB_SECONDS, MAX_LATENT_SIZE
-from latentgen.errors import InputError
+from latentgen.config import LONG_JOB_SECONDS
 from latentgen.images import twins
-from latentgen.images.arrays import array_key, load_array
 from latentgen.images.pixels import ImageShape, to_signed
-from latentgen.images.reader import Reader
+from latentgen.images.reader import Reader, Skipped
 from latentgen.progress import Advance, Notice, Progress, duration
+from latentgen.ranks import SOLO, Ranks
 from latentgen.runtime import Runtime
+from latentgen.signals import deferred_signals
 
-_SHARD_BYTES = 1 << 26
 _BLOCK_IMAGES, _BLOCK_BYTES = 4096, 1 << 26
-# A shard is as much encoding as an interruption can lose.
+# A shard is as much encoding as a kill can lose.
 _BATCHES_IN_SHARD = 64
+_ROW_BYTES = 465  # An image's keys and thumbnail.
 
 
 def read_blocks(
-    reader: Reader, parts: Iterable[Sequence[bytes]], shape: ImageShape, cached: Iterable[Rows]
-) -> Iterator[tuple[Rows, np.ndarray]]:
-    """Read each part a block at a time, grouping each image with any earlier one of the same picture."""
+    reader: Reader,
+    parts: Iterable[Sequence[bytes]],
+    shape: ImageShape,
+    cached: Iterable[Rows],
+    ranks: Ranks = SOLO,
+) -> Generator[tuple[Rows, Tensor, np.ndarray]]:
+    """Read each part a block at a time, grouping each image with any earlier one of the same picture.
+
+    Gives the whole block's rows, the places among them of this rank's images, and those images.
+    """
     size, pictures = max(1, min(_BLOCK_IMAGES, _BLOCK_BYTES // shape.numbers)), None
-    for keys in map(reader.in_reading_order, parts):
-        for start in range(0, len(keys), size):
-            found, pixels = reader.read(keys[start : start + size], shape)
-            if found:
-                pictures, thumbnails = pictures or _pictures(cached), twins.thumbnails(pixels)
-                yield Rows(found, *pictures.place(found, thumbnails), thumbnails), pixels
+    ordered = list(map(reader.in_reading_order, parts))
+    blocks = [keys[start : start + size] for keys in ordered for start in range(0, len(keys), size)]
+    pixels = np.empty(0)
+    with reader.ahead((block[ranks.rank :: ranks.world] for block in blocks), shape) as take:
+
+        def own() -> tuple[list[bytes], np.ndarray, dict[int, Skipped]]:
+            nonlocal pixels
+            keys, pixels = take()
+            return keys, twins.thumbnails(pixels), reader.skipped.copy()
+
+        for block in blocks:
+            keys, thumbnails, skipped = zip(*ranks.each(own), strict=True)
+            reader.skipped.update(ChainMap(*skipped))
+            sources = {key: place for place, key in enumerate(chain(*keys))}
+            if found := [key for key in block if key in sources]:
+                small = np.concatenate(thumbnails)[[sources[key] for key in found]]
+                pictures, places = pictures or _pictures(cached), {key: i for i, key in enumerate(found)}
+                mine = torch.tensor([places[key] for key in keys[ranks.rank]], dtype=torch.long)
+                yield Rows(found, *pictures.place(found, small), small), mine, pixels
 
 
 def _pictures(cached: Iterable[Rows]) -> twins.Pictures:
@@ -65,74 +91,65 @@ def encode_images(
 
     The autoencoder is loaded only once there is something to encode.
     """
-    total, done, autoencoder = sum(map(len, parts)), 0, None
-    started = time.monotonic()
-    for rows, pixels in read_blocks(reader, parts, shape, cache.rows()):
-        reading = (time.monotonic() - started) / len(pixels)
-        autoencoder = autoencoder or runtime.place(load())
-        batch = autoencoder.batch_size()
-        for shard in torch.arange(len(pixels)).split(batch * _BATCHES_IN_SHARD):
-            latents = []
-            for part in shard.split(batch):
-                started, images = (
-                    time.monotonic(),
-                    to_signed(torch.from_numpy(pixels)[part].to(runtime.device)),
-                )
-                views = [images, images.flip(3)] if mirror else [images]
-                latents.append(
-                    torch.stack([autoencoders.encode(autoencoder, v, runtime) for v in views], 1).cpu()
-                )
-                if done == batch:  # The second batch, since the first also pays for setting up.
-                    each = reading + (time.monotonic() - started) / len(part)
-                    reader.progress(_forecast(total, each, latents[-1][0].nbytes + rows.thumbnails[0].nbytes))
-                done += len(part)
-                reader.progress(Advance("Encoding", done / total, done))
-            cache.append(rows.take(shard.numpy()), torch.cat(latents))
-    if done:
-        reader.progress(Advance("Encoding", 1, done))
-    return done
+    job = _Encoding(load, runtime, reader.progress, sum(map(len, parts)), mirror)
+    with closing(read_blocks(reader, parts, shape, cache.rows(), runtime.ranks)) as blocks:
+        for rows, places, pixels in blocks:
+            job.block(rows, places, torch.from_numpy(pixels), cache)
+    if job.done:
+        reader.progress(Advance("Encoding", 1, job.done))
+    return job.done
 
 
-class LatentFile:
-    """Ready latents (N, ...), checked and named by content."""
+@dataclass
+class _Encoding:
+    load: Callable[[], Autoencoder]
+    runtime: Runtime
+    progress: Progress
+    total: int
+    mirror: bool
+    done: int = 0
+    batches: int = 0
+    started: float = field(default_factory=time.monotonic)
+    reading: float | None = None
 
-    def __init__(self, path: Path) -> None:
-        array = load_array(path, least_axes=2, preferred=("latents",))
-        if array[0].size > MAX_LATENT_SIZE:
-            raise InputError(
-                f"Each latent in {path} has {array[0].size:,} numbers; the limit is {MAX_LATENT_SIZE:,}. "
-                "Check that the first axis counts the examples."
-            )
-        self.path, self.array, self.shape = path, array, array.shape[1:]
-        self.per_shard = max(1, _SHARD_BYTES // (4 * array[0].size))
-        self.index: dict[bytes, int] = {}
-        self._copies: dict[bytes, list[int]] = {}
-        for start in range(0, len(array), self.per_shard):
-            block = self._floats(slice(start, start + self.per_shard))
-            if not (sound := np.isfinite(block).reshape(len(block), -1).all(1)).all():
-                raise InputError(f"Row {start + sound.argmin()} of {path} is NaN or infinite. Remove it.")
-            for index, key in enumerate(map(array_key, block), start):
-                if self.index.setdefault(key, index) != index:
-                    self._copies.setdefault(key, []).append(index)
-        self.keys = sorted(self.index)
+    @cached_property
+    def autoencoder(self) -> Autoencoder:
+        return self.runtime.place(self.load())
 
-    def indices(self, key: bytes) -> list[int]:
-        """The rows that have this content."""
-        return [self.index[key], *self._copies.get(key, ())]
+    def block(self, rows: Rows, places: Tensor, pixels: Tensor, cache: Cache) -> None:
+        """Encode a shard at a time, which the leader writes. A signal cuts the shard short and saves it."""
+        ranks = self.runtime.ranks
+        self.reading = self.reading or (time.monotonic() - self.started) / len(rows.keys)
+        size = self.autoencoder.batch_size() * _BATCHES_IN_SHARD
+        for number in range(int(ranks.most(math.ceil(len(pixels) / size))[0])):
+            own = slice(number * size, (number + 1) * size)
+            with deferred_signals() as signals:
+                pieces = chain(*ranks.each(partial(self._latents, places[own], pixels[own], signals)))
+                if found := list(zip(*pieces, strict=True)):
+                    positions, order = torch.cat(found[0]).sort()
+                    ranks.lead(
+                        partial(cache.append, rows.take(positions.numpy()), torch.cat(found[1])[order])
+                    )
+                    self.done += len(order)
+                stopped = ranks.most(len(signals))[0]
+            if stopped:
+                raise KeyboardInterrupt
 
-    def name(self, index: int) -> str:
-        return f"{self.path}[{index}]"
-
-    def copy_into(self, cache: Cache, keys: Sequence[bytes], progress: Progress) -> None:
-        in_file_order = sorted(keys, key=self.index.__getitem__)
-        for start in range(0, len(keys), self.per_shard):
-            part = in_file_order[start : start + self.per_shard]
-            rows = Rows(part, part, np.zeros(len(part), bool), np.zeros((len(part), 0), np.uint8))
-            cache.append(rows, torch.from_numpy(self._floats([self.index[key] for key in part]))[:, None])
-            progress(Advance("Importing", (start + len(part)) / len(keys), start + len(part), "latents"))
-
-    def _floats(self, rows: slice | list[int]) -> np.ndarray:
-        return np.ascontiguousarray(self.array[rows], np.float32)
+    def _latents(self, places: Tensor, pixels: Tensor, signals: list[int]) -> list[tuple[Tensor, Tensor]]:
+        runtime, size = self.runtime, self.autoencoder.batch_size()
+        pieces: list[tuple[Tensor, Tensor]] = []
+        for start in takewhile(lambda _: not signals, range(0, len(pixels), size)):
+            began, images = time.monotonic(), to_signed(pixels[start : start + size].to(runtime.device))
+            views = [images, images.flip(3)] if self.mirror else [images]
+            latents = torch.stack([autoencoders.encode(self.autoencoder, v, runtime) for v in views], 1).cpu()
+            pieces.append((places[start : start + size].clone(), latents))
+            self.batches += 1
+            if self.batches == 2:  # The first also pays for setting up.
+                each = (self.reading or 0) + (time.monotonic() - began) / len(images) / runtime.ranks.world
+                self.progress(_forecast(self.total, each, latents[0].nbytes + _ROW_BYTES))
+            done = min(self.total, self.done + (start + len(images)) * runtime.ranks.world)
+            self.progress(Advance("Encoding", done / self.total, done))
+        return pieces
 
 
 def _forecast(images: int, seconds_each: float, bytes_each: int) -> Notice:

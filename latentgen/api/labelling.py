@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from latentgen import labels
-from latentgen.api.ingest import LatentFile
+from latentgen.api.latent_file import LatentFile
 from latentgen.cache import Cache, Labels
 from latentgen.errors import InputError
 from latentgen.images.arrays import labels_beside, load_labels

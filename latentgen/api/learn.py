@@ -39,7 +39,7 @@ def learn(
     mirror: bool,
 ) -> Autoencoder:
     """Train on the training split, or on a fair sample of it."""
-    runtime, backbone, about = trainer.runtime, None, {}
+    runtime, backbone, about = trainer.runtime, None, dict[str, object]()
     if choice.kind == "timm":
         reader.progress(Notice(f"Loading {choice.spec}."))
         backbone, about = timm.fetch(choice.spec, shape, builtin.latent_grid(shape))
@@ -86,7 +86,7 @@ def _training_pixels(reader: Reader, keys: Sequence[bytes], shape: ImageShape) -
     kept = np.empty((len(keys), shape.height, shape.width, shape.channels), np.uint8)
     counts: Counter[str] = Counter()
     read = 0
-    for rows, pixels in read_blocks(reader, [keys], shape, []):
+    for rows, _, pixels in read_blocks(reader, [keys], shape, []):
         for key, group, image in zip(rows.keys, rows.groups, pixels, strict=True):
             if key == group:
                 if (split := split_of(group)) == "train":

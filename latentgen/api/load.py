@@ -23,7 +23,10 @@ def load(
 
     `autoencoder` names the callable that builds a decoder of the user's own.
     """
-    runtime = Runtime.choose(device, precision)
+    return open_sampler(path, name, autoencoder, Runtime.choose(device, precision))
+
+
+def open_sampler(path: PathLike, name: str | None, autoencoder: str | None, runtime: Runtime) -> Sampler:
     if Path(path).is_dir():
         return with_code(from_workdir(Workdir(path), name, runtime), autoencoder, remembered=True)
     if name is not None:

@@ -2,11 +2,12 @@
 
 import re
 import shutil
+from dataclasses import asdict
 from itertools import count
 
 from latentgen import storage
 from latentgen.api.workdir import Workdir
-from latentgen.config import check_choice
+from latentgen.config import Config, check_choice
 from latentgen.errors import InputError
 from latentgen.storage import Header
 
@@ -26,8 +27,14 @@ class Run:
         return self.generator_file.exists()
 
     def request(self) -> Header:
-        """Everything that decides the result."""
-        return storage.read_json(self.request_file, "run")
+        """Everything that decides the result. A setting that the file leaves out was at its default."""
+        stored = storage.read_json(self.request_file, "run")
+        defaults = run_settings(Config()).items()
+        return stored | {"config": {name: table | stored["config"].get(name, {}) for name, table in defaults}}
+
+
+def run_settings(config: Config) -> Header:
+    return {name: table for name, table in asdict(config).items() if name not in ("autoencoder", "resources")}
 
 
 def all_runs(work: Workdir) -> list[Run]:

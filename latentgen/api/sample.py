@@ -2,35 +2,44 @@
 
 import hashlib
 import io
+import json
+from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import get_args
 
 import numpy as np
 
-from latentgen.api.load import from_workdir, load, with_code
-from latentgen.api.outputs import INDEX_TAG, SEED_TAG, already_exists, publish, sheet_beside
+from latentgen.api.load import from_workdir, open_sampler, with_code
+from latentgen.api.outputs import CLASS_TAG, INDEX_TAG, SEED_TAG, already_exists, beside, publish
 from latentgen.api.workdir import PathLike, Workdir
-from latentgen.config import DEFAULT_SAMPLES, ImageFormat, check_choice, check_positive
+from latentgen.config import DEFAULT_SAMPLES, MAX_ANIMATION_PIXELS, ImageFormat, check_choice, check_positive
+from latentgen.draws import Classes, Draws
 from latentgen.errors import InputError
+from latentgen.images import sheets
 from latentgen.images.pixels import to_bytes
-from latentgen.images.sheets import SHEET_TAG, image_bytes, read_tag, sheet_bytes
+from latentgen.labels import natural_order
 from latentgen.progress import Advance, Progress, silent
 from latentgen.runtime import Runtime
 from latentgen.sampler import Sampler
 
-_ON_SHEET = 64
+_ON_SHEET, _IN_CLASS_ROW, _CLASS_ROWS, _SEARCHED_FOR_ROWS = 64, 8, 32, 512
+_FRAMES = 8
 
 
 @dataclass(frozen=True)
 class Sampled:
-    """`path` is the folder of images, or the file of latents."""
+    """`path` is the folder of images, or the file of latents. `labels` lists each one's class."""
 
     count: int
     seed: int
     path: Path
     sheet: Path | None
+    labels: Path | None = None
+    animation: Path | None = None
 
 
 def sample(
@@ -41,53 +50,143 @@ def sample(
     model: PathLike | None = None,
     name: str | None = None,
     autoencoder: str | None = None,
+    classes: Classes = None,
+    truncation: float = 1.0,
+    interpolate: bool = False,
+    frames: int | None = None,
+    animation: PathLike | None = None,
     format: ImageFormat = "png",
     latents: bool = False,
     overwrite: bool = False,
     seed: int = 0,
     device: str = "auto",
     precision: str = "auto",
+    distributed: bool = False,
     progress: Progress = silent,
 ) -> Sampled:
     """Write `n` images into the folder `output` with a contact sheet beside it, or `latents.npy`."""
     check_positive("-n", n)
     check_choice("--format", format, get_args(ImageFormat))
-    folder = Path(output)
+    folder, runtime = Path(output), Runtime.choose(device, precision, distributed=distributed)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give -o a folder.")
     if model is None:
-        sampler = from_workdir(Workdir(workdir), name, Runtime.choose(device, precision))
+        sampler = from_workdir(Workdir(workdir), name, runtime)
         sampler = sampler if latents else with_code(sampler, autoencoder, remembered=True)
     else:
-        sampler = load(model, name=name, autoencoder=autoencoder, device=device, precision=precision)
-    if latents:
-        publish(folder / "latents.npy", _npy_chunks(sampler, n, seed, progress), overwrite=overwrite)
-        return Sampled(n, seed, folder / "latents.npy", None)
-
-    # A sheet of the same generator and seed shows the same images, so it may follow a change of -n.
-    sheet = sheet_beside(folder)
-    subject = f"seed {seed} of {hashlib.sha256(sampler.to_bytes(decoder=False)).hexdigest()[:16]}"
-    if sheet.exists() and not overwrite and read_tag(sheet, SHEET_TAG) != subject:
-        raise already_exists(folder if folder.exists() and read_tag(sheet, SHEET_TAG) else sheet)
-    shown = []
-    images = (image for batch in sampler.image_batches(n, seed) for image in to_bytes(batch))
-    for index, image in enumerate(images):
-        data = image_bytes(image, format, {SEED_TAG: str(seed), INDEX_TAG: str(index)})
-        publish(folder / f"{index:06d}.{format}", [data], overwrite=overwrite)
-        progress(Advance("Sampling", (index + 1) / n, index + 1))
-        if index < _ON_SHEET:
-            shown.append(image)
-        if index + 1 == min(n, _ON_SHEET):
-            publish(sheet, [sheet_bytes(np.stack(shown), subject)], overwrite=True)
-    return Sampled(n, seed, folder, sheet)
+        sampler = open_sampler(model, name, autoencoder, runtime)
+    frames = _FRAMES if frames is None and (interpolate or animation) else frames
+    draws, film = sampler.draws(seed, classes, truncation, frames), Path(animation) if animation else None
+    if film:
+        _check_animation(film, n, sampler, latents=latents)
+    job = _Job(sampler, draws, n, folder, overwrite, progress)
+    return runtime.ranks.lead(job.latents) if latents else job.images(format, film)
 
 
-def _npy_chunks(sampler: Sampler, n: int, seed: int, progress: Progress) -> Iterator[bytes]:
-    header, done = io.BytesIO(), 0
-    layout = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": (n, *sampler.latent_shape)}
-    np.lib.format.write_array_header_1_0(header, layout)
-    yield header.getvalue()
-    for batch in sampler.latent_batches(n, seed):
-        yield batch.cpu().numpy().tobytes()
-        done += len(batch)
-        progress(Advance("Sampling", done / n, done, "latents"))
+@dataclass(frozen=True)
+class _Job:
+    sampler: Sampler
+    draws: Draws
+    n: int
+    folder: Path
+    overwrite: bool
+    progress: Progress
+
+    def latents(self) -> Sampled:
+        publish(self.folder / "latents.npy", self._npy_chunks(), overwrite=self.overwrite)
+        labels = self._write_labels(self.folder / "latents-labels.jsonl", None, overwrite=self.overwrite)
+        return Sampled(self.n, self.draws.seed, self.folder / "latents.npy", None, labels)
+
+    def images(self, file_format: str, film: Path | None) -> Sampled:
+        ranks, draws, sheet = self.sampler.runtime.ranks, self.draws, beside(self.folder)
+        # A sheet of the same generator and choices shows the same images, so it may follow a change of -n.
+        subject = (
+            f"seed {draws.seed} of {hashlib.sha256(self.sampler.to_bytes(decoder=False)).hexdigest()[:16]}"
+        )
+        if any(choices := (draws.asked, draws.truncation != 1 and draws.truncation - 1, draws.frames)):
+            subject += f" with {hashlib.sha256(repr(choices).encode()).hexdigest()[:16]}"
+        shows = sheets.read_tag(sheet, sheets.SHEET_TAG)
+        if sheet.exists() and not self.overwrite and shows != subject:
+            raise already_exists(self.folder if self.folder.exists() and shows else sheet)
+        wanted = set(range(self.n)) if film else set(chain(*self._rows().values()))
+        kept = dict(chain(*ranks.each(lambda: self._write_images(file_format, wanted))))
+
+        def finish() -> Sampled:
+            again = self.overwrite or shows == subject
+            labels = self._write_labels(beside(self.folder, "-labels.jsonl"), file_format, overwrite=again)
+            publish(sheet, [self._sheet(kept, subject)], overwrite=True)
+            if film:
+                data = sheets.animation_bytes([kept[index] for index in range(self.n)], film.suffix[1:])
+                publish(film, [data], overwrite=self.overwrite)
+            return Sampled(self.n, draws.seed, self.folder, sheet, labels, film)
+
+        return ranks.lead(finish)
+
+    def _write_images(self, file_format: str, wanted: set[int]) -> list[tuple[int, np.ndarray]]:
+        """Each batch is compressed while the next is decoded. Returns the `wanted` images."""
+
+        def compress(index: int, image: np.ndarray) -> tuple[int, np.ndarray, bytes]:
+            tags = {SEED_TAG: str(self.draws.seed), INDEX_TAG: str(index), CLASS_TAG: self.draws.name(index)}
+            return index, image, sheets.image_bytes(image, file_format, {k: v for k, v in tags.items() if v})
+
+        def compress_all(start: int, images: np.ndarray) -> list[tuple[int, np.ndarray, bytes]]:
+            return [compress(index, image) for index, image in enumerate(images, start)]
+
+        kept = []
+        with ThreadPoolExecutor() as pool:
+            batches = (
+                [pool.submit(compress_all, start + i, pixels[i : i + 16]) for i in range(0, len(pixels), 16)]
+                for start, batch in self.sampler.image_batches(self.n, self.draws)
+                for pixels in [to_bytes(batch)]
+            )
+            for jobs, _ in pairwise(chain(batches, [[]])):
+                for index, image, data in chain(*(job.result() for job in jobs)):
+                    publish(self.folder / f"{index:06d}.{file_format}", [data], overwrite=self.overwrite)
+                    kept += [(index, image.copy())] if index in wanted else []
+                self.progress(Advance("Sampling", (index + 1) / self.n, index + 1))
+        return kept
+
+    def _rows(self) -> dict[str, list[int]]:
+        """The images on the sheet, by class, or under one empty name."""
+        draws, rows = self.draws, defaultdict(list)
+        if draws.frames or not draws.names:
+            return {"": list(range(min(self.n, _ON_SHEET)))}
+        for index in range(min(self.n, _SEARCHED_FOR_ROWS)):
+            rows[draws.name(index) or ""].append(index)
+        names = list(rows) if draws.asked else sorted(rows, key=natural_order)
+        longest = max(_IN_CLASS_ROW, min(16, _ON_SHEET // len(names)))
+        return {name: rows[name][:longest] for name in names[:_CLASS_ROWS]}
+
+    def _sheet(self, images: dict[int, np.ndarray], subject: str) -> bytes:
+        rows = {name: [images[index] for index in row] for name, row in self._rows().items()}
+        if "" not in rows:
+            return sheets.captioned_sheet_bytes(rows, subject)
+        return sheets.sheet_bytes(
+            np.stack(rows[""]), subject, self.draws.frames and min(self.draws.frames, self.n, 16)
+        )
+
+    def _write_labels(self, path: Path, file_format: str | None, *, overwrite: bool) -> Path | None:
+        if not self.draws.names:
+            return None
+        places = ({"file_name": f"{i:06d}.{file_format}"} if file_format else {} for i in range(self.n))
+        lines = (json.dumps({**place, "label": self.draws.name(i)}) + "\n" for i, place in enumerate(places))
+        publish(path, map(str.encode, lines), overwrite=overwrite)
+        return path
+
+    def _npy_chunks(self) -> Iterator[bytes]:
+        header, done, shape = io.BytesIO(), 0, (self.n, *self.sampler.latent_shape)
+        layout = {"descr": np.dtype(np.float32).str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(header, layout)
+        yield header.getvalue()
+        for batch in self.sampler.latent_batches(self.n, self.draws):
+            yield batch.cpu().numpy().tobytes()
+            done += len(batch)
+            self.progress(Advance("Sampling", done / self.n, done, "latents"))
+
+
+def _check_animation(path: Path, n: int, sampler: Sampler, *, latents: bool) -> None:
+    if latents or path.suffix.lower() not in (".gif", ".webp"):
+        raise InputError(f"--animation {path} must end in .gif or .webp, and cannot go with --latents.")
+    shape = sampler.required_decoder().shape
+    if n > (most := MAX_ANIMATION_PIXELS // (shape.height * shape.width)):
+        raise InputError(f"An animation of this size holds at most {most:,} frames. Give a smaller -n.")

@@ -2,22 +2,25 @@
 
 import os
 import shlex
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from latentgen import autoencoders, storage
 from latentgen.cache import Cache
 from latentgen.config import DEFAULT_WORKDIR, WORKDIR_VARIABLE
 from latentgen.errors import InputError, LatentgenError
 from latentgen.images.pixels import ImageShape
+from latentgen.ranks import SOLO, Ranks
 from latentgen.storage import Header
 
 PathLike = str | os.PathLike[str]
 MARKER = "latentgen.json"
+_ABANDONED_SECONDS = 60
 
 
 @dataclass
@@ -45,6 +48,7 @@ class Workdir:
         self.autoencoder_file = self.path / "autoencoder.safetensors"
         self.autoencoder_training = self.path / "autoencoder-training"
         self.reconstructions = self.path / "reconstructions.png"
+        self.features, self.report = self.path / "features", self.path / "report.html"
         self.runs = self.path / "runs"
 
     @property
@@ -56,6 +60,21 @@ class Workdir:
         default = Path(os.environ.get(WORKDIR_VARIABLE) or DEFAULT_WORKDIR)
         return f"latentgen {words}" + ("" if self.path == default else f" -w {shlex.quote(str(self.path))}")
 
+    def encode_command(self, more: str = "") -> str:
+        """The `encode` that continues this folder."""
+        stored = self.settings()
+        words = [
+            "encode",
+            "--latents" * stored.imported,
+            shlex.quote(stored.source),
+            self.autoencoder_options(),
+        ]
+        return self.command(" ".join(filter(None, [*words, "--mirror" * stored.mirror, more])))
+
+    def autoencoder_options(self) -> str:
+        spec, *qualifiers = (self.settings().autoencoder or "builtin").split(" --")
+        return "" if spec == "builtin" else " --".join([f"--autoencoder {shlex.quote(spec)}", *qualifiers])
+
     def check_usable(self) -> None:
         """Refuse a folder that holds someone else's files, which could be overwritten."""
         if self.exists or not self.path.exists():
@@ -66,27 +85,35 @@ class Workdir:
             )
 
     @contextmanager
-    def lock(self) -> Iterator[None]:
+    def lock(self, ranks: Ranks = SOLO) -> Iterator[None]:
         """Keep other writers out. Readers need no lock, since every file is replaced atomically."""
-        self.path.mkdir(parents=True, exist_ok=True)
         lock = FileLock(self.path / ".lock", blocking=False)
+        try:
+            ranks.lead(lambda: self._acquire(lock))
+            yield
+        finally:
+            lock.release()
+
+    def _acquire(self, lock: BaseFileLock) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
         try:
             lock.acquire()
         except Timeout:
             raise LatentgenError(
                 f"Another latentgen command is writing to {self.path}. Wait for it, or use another -w."
             ) from None
-        try:
-            for leftover in self.path.rglob(storage.PARTIAL_FILES):
-                leftover.unlink()
-            yield
-        finally:
-            lock.release()
+        for leftover in self.path.rglob(storage.PARTIAL_FILES):
+            with suppress(FileNotFoundError):  # `eval` writes without the lock.
+                if time.time() - leftover.stat().st_mtime > _ABANDONED_SECONDS:
+                    leftover.unlink()
 
     def settings(self) -> Settings:
         stored = storage.read_json(self.path / MARKER, "work folder")
-        shape = stored.pop("image_shape")
-        return Settings(**stored, image_shape=shape and ImageShape(**shape))
+        try:
+            shape = stored.pop("image_shape")
+            return Settings(**stored, image_shape=shape and ImageShape(**shape))
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{self.path / MARKER} is damaged. Restore it, or use another -w.") from error
 
     def save_settings(self, settings: Settings) -> None:
         storage.write_json(self.path / MARKER, "work folder", asdict(settings))
@@ -106,7 +133,7 @@ class Workdir:
         description, weights = storage.read_tensors(self.autoencoder_file, "autoencoder")
         try:
             return autoencoders.rebuild(description, weights, encoder=encoder)
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, TypeError, ValueError, RuntimeError) as error:
             raise InputError(f"The weights in {self.autoencoder_file} do not match its header.") from error
 
     def has_encoder(self) -> bool:

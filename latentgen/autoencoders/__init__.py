@@ -12,8 +12,10 @@ from latentgen.autoencoders.contract import Autoencoder
 from latentgen.autoencoders.local import Local, Sealed
 from latentgen.autoencoders.pretrained import Pretrained
 from latentgen.autoencoders.timm import Timm
+from latentgen.config import MAX_DECODED_SIDE
 from latentgen.errors import LatentgenError
 from latentgen.images.pixels import ImageShape
+from latentgen.networks.empty import within_weights
 from latentgen.runtime import Runtime
 from latentgen.storage import Header
 
@@ -24,6 +26,7 @@ __all__ = [
     "Pretrained",
     "Sealed",
     "Timm",
+    "check_decodes",
     "decode",
     "describe",
     "encode",
@@ -43,9 +46,12 @@ def describe(autoencoder: Autoencoder) -> Header:
 def rebuild(description: Header, weights: Mapping[str, Tensor], *, encoder: bool) -> Autoencoder:
     """Make a frozen autoencoder, or only its decoding half, around the given weights."""
     shape, config = ImageShape(**description["shape"]), description["config"]
+    sides = all(type(side) is int and 0 < side <= MAX_DECODED_SIDE for side in shape.size)
+    if not sides or shape.channels not in (1, 3):
+        raise ValueError("an impossible image shape")
     if description["family"] == Local.family:
         return Sealed(shape, config, weights)
-    with torch.device("meta"):  # Nothing is allocated until the weights are known to fit.
+    with within_weights(len(weights)):
         autoencoder = _FAMILIES[description["family"]](shape, config)
     if not encoder:
         autoencoder.drop_encoder()
@@ -65,6 +71,12 @@ def rebuild(description: Header, weights: Mapping[str, Tensor], *, encoder: bool
     return autoencoder.eval()
 
 
+def check_decodes(autoencoder: Autoencoder, latent_shape: tuple[int, ...]) -> None:
+    """A grid decoder's weights fit any size, so they alone do not show a header's sizes to be wrong."""
+    if isinstance(autoencoder, Builtin) and autoencoder.latent_shape != latent_shape:
+        raise ValueError("the decoder takes another shape of latent")
+
+
 def encode(autoencoder: Autoencoder, images: Tensor, runtime: Runtime) -> Tensor:
     """Any number of images in [-1, 1] to float32 latents."""
     return _in_batches(autoencoder, autoencoder.encode, images, runtime)
@@ -80,12 +92,24 @@ def _in_batches(
     autoencoder: Autoencoder, half: Callable[[Tensor], Tensor], inputs: Tensor, runtime: Runtime
 ) -> Tensor:
     """Values that overflow in reduced precision are computed again in float32."""
-    for precision in (
-        [nullcontext()] if autoencoder.config.get("float32") else [runtime.autocast(), nullcontext()]
-    ):
-        with precision:
-            parts = inputs.split(autoencoder.batch_size())
-            outputs = torch.cat([half(part.to(runtime.device)).float() for part in parts])
+    for reduced in (False,) if autoencoder.config.get("float32") else (True, False):
+        with runtime.autocast() if reduced else nullcontext():
+            outputs = _within_memory(autoencoder, half, inputs, runtime)
         if outputs.isfinite().all():
             return outputs
     raise LatentgenError("The autoencoder gave NaN or infinite values. Check its weights.")
+
+
+def _within_memory(
+    autoencoder: Autoencoder, half: Callable[[Tensor], Tensor], inputs: Tensor, runtime: Runtime
+) -> Tensor:
+    while True:
+        size = autoencoder.batch_size()
+        try:
+            return torch.cat([half(part.to(runtime.device)).float() for part in inputs.split(size)])
+        except torch.OutOfMemoryError as error:
+            if size == 1:
+                raise LatentgenError(
+                    f"One image does not fit in the memory of {runtime.device}. Use --device cpu."
+                ) from error
+            autoencoder.shrink_batch()

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from latentgen.images.pixels import ImageShape
+from latentgen.runtime import batch_scale
 from latentgen.storage import Header
 
 Range = tuple[float, float]
@@ -30,6 +31,7 @@ class Autoencoder(nn.Module, ABC):
     def __init__(self, shape: ImageShape, config: Header) -> None:
         super().__init__()
         self.shape, self.config = shape, config
+        self._batches: dict[torch.device, int] = {}
 
     def encode(self, images: Tensor) -> Tensor:
         if (taken := self.pixel_ranges[0]) != SIGNED:
@@ -72,6 +74,11 @@ class Autoencoder(nn.Module, ABC):
         )
 
     def batch_size(self) -> int:
-        on_cpu = self.device.type == "cpu"
-        pixels = self.batch_pixels * (1 if on_cpu else 8)
-        return max(1, min(64 if on_cpu else 256, pixels // (self.shape.height * self.shape.width)))
+        """Fixed on each device when it is first asked for, and halved by `shrink_batch`."""
+        if self.device not in self._batches:
+            scale, pixels = batch_scale(self.device), self.shape.height * self.shape.width
+            self._batches[self.device] = max(1, int(scale * min(64, self.batch_pixels / pixels)))
+        return self._batches[self.device]
+
+    def shrink_batch(self) -> None:
+        self._batches[self.device] = max(1, self.batch_size() // 2)

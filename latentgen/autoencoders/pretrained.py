@@ -1,12 +1,11 @@
 """Autoencoders from diffusers, which is imported only when one is used."""
 
-from importlib.util import find_spec
 from typing import Any
 
 from torch import Tensor
 
 from latentgen.autoencoders.contract import Autoencoder
-from latentgen.errors import InputError
+from latentgen.errors import InputError, require
 from latentgen.images.pixels import ImageShape
 from latentgen.storage import Header
 
@@ -75,8 +74,8 @@ def model_class(name: object) -> Any:
         raise InputError(
             f"The autoencoder is a {name}. Use one of these diffusers classes: {', '.join(_LEVELS)}."
         )
-    if name == RAE and not find_spec("transformers"):
-        raise InputError(f"{RAE} needs the transformers package. Run `pip install transformers`.")
+    if name == RAE:
+        require(RAE, "rae", "transformers")
     import diffusers
 
     if not hasattr(diffusers, str(name)):

@@ -93,20 +93,25 @@ class Backbone(nn.Module):
             projection.bias.copy_(-leading @ rows.mean(0))
 
 
-def fetch(spec: str, shape: ImageShape, grid: tuple[int, int]) -> tuple[Any, Header]:
-    """The pretrained model, and what `Backbone` needs to know of it."""
+def pretrained_model(spec: str, option: str) -> Any:
+    """A timm model without its classifier. `option` is the one that named it."""
     import timm
 
     name = spec.removeprefix(PREFIX).removeprefix("timm/")
     if ":" not in name:
-        check_choice("--autoencoder timm:", name.partition(".")[0], timm.list_models())
+        check_choice(f"{option}: the timm model", name.partition(".")[0], timm.list_models())
     try:
-        model = timm.create_model(name, pretrained=True, num_classes=0).eval()
+        return timm.create_model(name, pretrained=True, num_classes=0).eval()
     except Exception as error:  # timm passes on whatever the download raises.
         cause = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"Cannot load --autoencoder {spec}. Check its name and the network. ({cause})"
-        ) from error
+        raise InputError(f"Cannot load {option} {spec}. Check its name and the network. ({cause})") from error
+
+
+def fetch(spec: str, shape: ImageShape, grid: tuple[int, int]) -> tuple[Any, Header]:
+    """The pretrained model, and what `Backbone` needs to know of it."""
+    import timm
+
+    model = pretrained_model(spec, "--autoencoder")
     if not hasattr(model, "forward_intermediates"):
         raise InputError(f"--autoencoder {spec} does not give its hidden layers. Try timm:resnet18.a1_in1k.")
     data, scale = model.pretrained_cfg, max(1, _LEAST_SIDE / min(shape.size))

@@ -18,7 +18,7 @@ def read_weights(path: Path, option: str) -> dict[str, Tensor]:
         raise InputError(f"{option}: there is no file {path}.")
     try:
         if path.suffix in (".safetensors", ".sft"):
-            loaded = safetensors.torch.load_file(path)
+            loaded: object = safetensors.torch.load_file(path)
         else:
             loaded = torch.load(path, "cpu", weights_only=True)
     except Exception as error:  # Unpickling fails in many ways.
@@ -28,6 +28,6 @@ def read_weights(path: Path, option: str) -> dict[str, Tensor]:
         ) from error
     if isinstance(loaded, Mapping):
         loaded = next((loaded[name] for name in _NESTS if isinstance(loaded.get(name), Mapping)), loaded)
-        if weights := {name: value for name, value in loaded.items() if isinstance(value, Tensor)}:
-            return weights
+        if found := {name: value for name, value in loaded.items() if isinstance(value, Tensor)}:
+            return found
     raise InputError(f"{option} {path} holds no state dict. Save the model's state_dict() in it.")

@@ -16,6 +16,8 @@ True
 
 from latentgen.cf.distance import ECF, cf_distance, cf_gap, ecf
 from latentgen.cf.kept import KeptQueries
+from latentgen.cf.labels import LabelQueries
+from latentgen.cf.neural import NeuralQueries
 from latentgen.cf.paper import PaperQueries
 from latentgen.cf.queries import GaussianQueries, QueryOptimizer
 
@@ -23,6 +25,8 @@ __all__ = [
     "ECF",
     "GaussianQueries",
     "KeptQueries",
+    "LabelQueries",
+    "NeuralQueries",
     "PaperQueries",
     "QueryOptimizer",
     "cf_distance",

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from latentgen.cf.labels import LabelPair
 from latentgen.cf.nodes import NodeNetwork, Steering
 from latentgen.cf.queries import GaussianQueries
 
@@ -64,10 +65,16 @@ class KeptQueries(GaussianQueries):
             )
         self._pending: tuple[Tensor, Tensor] | None = None
 
-    def forward(self, real: Tensor, fake: Tensor, generator: torch.Generator | None = None) -> Tensor:
+    def forward(
+        self,
+        real: Tensor,
+        fake: Tensor,
+        generator: torch.Generator | None = None,
+        labels: LabelPair | None = None,
+    ) -> Tensor:
         moved = torch.add(self.directions, self._move(), alpha=self.step_size).requires_grad_()
         moved.retain_grad()
-        gaps = self.gaps(real, fake, moved)
+        gaps = self.gaps(real, fake, moved, self.turns(labels, generator))
         self._pending = moved, gaps.detach()
         return gaps.mean()
 
@@ -76,6 +83,7 @@ class KeptQueries(GaussianQueries):
         if self._pending is None or (gradient := self._pending[0].grad) is None:
             raise RuntimeError("Compute the loss and call `backward` on it before `step`.")
         (moved, gaps), self._pending = self._pending, None
+        self.ranks.average_gradients([moved, *self.parameters()])
         self.directions.copy_(_unit_entries(moved))
         self.momentum.lerp_(gradient, 1 - _BETAS[0])
         self.energy.lerp_(gradient.square(), 1 - _BETAS[1])

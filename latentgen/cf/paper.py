@@ -1,9 +1,12 @@
 """The query optimizer of Yu, Li and Mandic, "CF-GO-Net": Algorithm 1 and section 3.1."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from latentgen.cf.distance import cf_gap, ecf_pair, safe_root
+from latentgen.cf.distance import Turns, ecf_pair, safe_root
+from latentgen.cf.labels import LabelPair
 from latentgen.cf.nodes import NodeNetwork, Steering
 from latentgen.cf.queries import QueryOptimizer
 
@@ -30,19 +33,24 @@ class PaperQueries(QueryOptimizer):
         neighbours: int = 8,
         deviation: float = 1.0,
         learning_rate: float = 1e-3,
-        amplitude: float = 1.0,
-        phase: float = 1.0,
+        **options: Any,
     ) -> None:
-        super().__init__(dimensions, count, amplitude=amplitude, phase=phase)
+        super().__init__(dimensions, count, **options)
         self.neighbours, self.scale = min(neighbours, count - 1), deviation / dimensions**0.5
         self.network = NodeNetwork(steering, dimensions + 1, _HIDDEN, dimensions) if steering else None
         if self.network:
             self.optimizer = torch.optim.Adam(self.parameters(), learning_rate, maximize=True, fused=True)
 
-    def forward(self, real: Tensor, fake: Tensor, generator: torch.Generator | None = None) -> Tensor:
-        points = self.draw(real, generator)
+    def forward(
+        self,
+        real: Tensor,
+        fake: Tensor,
+        generator: torch.Generator | None = None,
+        labels: LabelPair | None = None,
+    ) -> Tensor:
+        points, turns = self.draw(real, generator), self.turns(labels, generator)
         if self.network:
-            frozen = real.detach(), fake.detach()
+            frozen = real.detach(), fake.detach(), turns
             # Step 4: each node is a point and its discrepancy, here relative to the mean one.
             losses = self._losses(*frozen, points)
             nodes = torch.cat([points, (losses / losses.mean())[:, None]], 1)
@@ -53,14 +61,15 @@ class PaperQueries(QueryOptimizer):
                 climb = self._losses(*frozen, _changed(points, self.network(nodes, edges))).mean()
             with torch.autocast(points.device.type, enabled=False):
                 climb.backward()
+            self.ranks.average_gradients(self.parameters())
             self.optimizer.step()
             # Step 6: the generator meets the updated network's points.
             points = _changed(points, self.network(nodes, edges)).detach()
-        return self._losses(real, fake, points).mean()
+        return self._losses(real, fake, turns, points).mean()
 
-    def _losses(self, real: Tensor, fake: Tensor, points: Tensor) -> Tensor:
+    def _losses(self, real: Tensor, fake: Tensor, turns: Turns, points: Tensor) -> Tensor:
         queries = points * self.scale
-        return safe_root(cf_gap(*ecf_pair(real, fake, queries), **self.weights))
+        return safe_root(self.gap(*ecf_pair(real, fake, queries, turns)))
 
 
 def draw_neighbours(points: Tensor, degree: int, generator: torch.Generator | None = None) -> Tensor:

@@ -5,21 +5,20 @@ from typing import Annotated
 
 import typer
 
-from latentgen.cli import encode, export, fit, info, sample
+from latentgen.cli import encode, evaluate, export, fit, info, sample
+from latentgen.cli.display import show
 from latentgen.cli.session import fail
 
-app = typer.Typer(
-    add_completion=False, rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]}
-)
-for command in (encode.encode, fit.fit, sample.sample, export.export, info.info):
-    app.command()(command)
+app = typer.Typer(rich_markup_mode=None, context_settings={"help_option_names": ["-h", "--help"]})
+for command in (encode.encode, fit.fit, sample.sample, evaluate.evaluate, export.export, info.info):
+    app.command("eval" if command is evaluate.evaluate else None)(command)
 
 
 def _show_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version
 
-        print(f"latentgen {version('latentgen')}")
+        show(f"latentgen {version('latentgen')}")
         raise typer.Exit
 
 

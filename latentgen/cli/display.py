@@ -1,5 +1,6 @@
 """Progress on stderr: live bars in a terminal, and occasional plain lines anywhere else."""
 
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -17,12 +18,19 @@ def printable(text: str) -> str:
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
+def show(text: str, *, error: bool = False) -> None:
+    """Print a line. A reader that has gone away, as `head` does, is no reason to stop or to fail."""
+    stream = sys.stderr if error else sys.stdout
+    try:
+        print(
+            text.encode(stream.encoding, "backslashreplace").decode(stream.encoding), file=stream, flush=True
+        )
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
 def dimensions(shape: tuple[int, ...]) -> str:
     return "x".join(map(str, shape))
-
-
-def listing(items: list[str], most: int = 12) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
 @contextmanager
@@ -67,7 +75,7 @@ class _Lines:
         self.show(event, ", ".join(parts))
 
     def say(self, text: str) -> None:
-        print(text, file=sys.stderr, flush=True)
+        show(text, error=True)
 
     def show(self, event: Advance, details: str) -> None:
         self.say(f"{event.task}: {int(100 * event.fraction)}%, {details}")

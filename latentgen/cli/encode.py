@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from latentgen.cli import options
-from latentgen.cli.display import dimensions, listing
+from latentgen.cli.display import dimensions
 from latentgen.cli.session import run
+from latentgen.progress import listing
 
 if TYPE_CHECKING:
     from latentgen.api.encode import Encoded
@@ -66,6 +67,7 @@ def encode(
     ] = None,
     steps: options.Steps = None,
     time_limit: options.TimeLimit = None,
+    tensorboard: options.Tensorboard = None,
     workdir: options.Workdir = None,
     config: options.ConfigFile = None,
     seed: options.Seed = 0,

@@ -8,19 +8,28 @@ from typer import Option
 
 from latentgen.cli import options
 from latentgen.cli.session import run
-from latentgen.config import DEFAULT_EXPORT
+from latentgen.config import ExportFormat
 
 if TYPE_CHECKING:
     from latentgen.api.export import Exported
 
 
 def export(
-    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The file to write.")] = Path(
-        DEFAULT_EXPORT
-    ),
+    output: Annotated[
+        Path | None,
+        Option(
+            "--output", "-o", metavar="PATH", help="[default: sampler.safetensors, sampler.onnx or pipeline]"
+        ),
+    ] = None,
+    format: Annotated[
+        ExportFormat | None, Option(help="[default: onnx if -o ends so, or safetensors]")
+    ] = None,
+    half: Annotated[bool, Option("--half", help="Store weights as float16, at half the size.")] = False,
+    autoencoder: options.Code = None,
     name: options.RunName = None,
     overwrite: options.Overwrite = False,
     workdir: options.Workdir = None,
+    config: options.UnusedConfig = None,
     seed: options.Ignored = None,
     device: options.Ignored = None,
     precision: options.Ignored = None,
@@ -28,7 +37,7 @@ def export(
     quiet: options.Quiet = False,
     debug: options.Debug = False,
 ) -> None:
-    """Write the generator and decoder as one portable file."""
+    """Write the generator and decoder in a portable form."""
     del seed, device, precision
     run("export", _describe, **locals())
 

@@ -8,6 +8,7 @@ from typer import Option
 from latentgen.cli import options
 from latentgen.cli.session import run
 from latentgen.config import Optimizer, Recipe
+from latentgen.progress import listing
 
 if TYPE_CHECKING:
     from latentgen.api.fit import Fitted
@@ -18,8 +19,11 @@ def fit(
         Optimizer, Option(help="What chooses the characteristic function's queries.")
     ] = "gnn",
     recipe: Annotated[
-        Recipe, Option(help="`paper` is CF-GO-Net as published; `tuned` gives better images.")
+        Recipe, Option(help="`paper` is the method as published; `tuned` gives better images.")
     ] = "tuned",
+    conditional: Annotated[
+        bool, Option("--conditional", help="Learn the classes, for `sample --class`.")
+    ] = False,
     steps: options.Steps = None,
     time_limit: options.TimeLimit = None,
     name: Annotated[
@@ -28,6 +32,7 @@ def fit(
     restart: Annotated[
         bool, Option("--restart", help="Start from the beginning. Finished runs are kept.")
     ] = False,
+    tensorboard: options.Tensorboard = None,
     workdir: options.Workdir = None,
     config: options.ConfigFile = None,
     seed: options.Seed = 0,
@@ -50,4 +55,6 @@ def _describe(result: "Fitted") -> Iterator[str]:
     else:
         yield f"{result.run} is already trained with these settings and latents."
     yield f"Novelty {result.novelty:.2f}, copy rate {result.copy_rate:.1%} (unseen real data: 1.00, 1%)."
+    if result.classes:
+        yield f"Classes for --class: {listing(result.classes)}."
     yield f"Next: {result.next}"

@@ -9,6 +9,7 @@ from typer import Argument
 from latentgen.cli import options
 from latentgen.cli.display import dimensions
 from latentgen.cli.session import run
+from latentgen.progress import listing
 
 if TYPE_CHECKING:
     from latentgen.api.info import SamplerInfo, WorkdirInfo
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 def info(
     path: Annotated[Path | None, Argument(help="A work folder or an exported sampler.")] = None,
     workdir: options.Workdir = None,
+    config: options.UnusedConfig = None,
     seed: options.Ignored = None,
     device: options.Ignored = None,
     precision: options.Ignored = None,
@@ -25,7 +27,7 @@ def info(
     debug: options.Debug = False,
 ) -> None:
     """Describe a work folder or a sampler, and what to run next."""
-    run("info", _describe, path=path or workdir, as_json=as_json, quiet=quiet, debug=debug)
+    run("info", _describe, path=path or workdir, config=config, as_json=as_json, quiet=quiet, debug=debug)
 
 
 def _describe(result: "WorkdirInfo | SamplerInfo") -> Iterator[str]:
@@ -37,6 +39,7 @@ def _describe(result: "WorkdirInfo | SamplerInfo") -> Iterator[str]:
         rows["PSNR"] = result.psnr and f"{result.psnr:.1f} dB"
         rows["Splits"] = ", ".join(f"{count:,} {split}" for split, count in result.splits.items())
     rows |= {"Images": result.image_shape, "Latents": result.latent_shape and dimensions(result.latent_shape)}
+    rows["Classes"] = listing(result.classes)
     if result.kind == "workdir":
         for entry in result.runs:
             rows[f"Run {entry['name']}"] = _training(entry) + (
@@ -49,4 +52,5 @@ def _describe(result: "WorkdirInfo | SamplerInfo") -> Iterator[str]:
 
 def _training(run: dict[str, Any]) -> str:
     state = f"{run['steps']:,} steps, novelty {run['novelty']:.2f}" if "steps" in run else "unfinished"
-    return f"{run['recipe']}, {run['optimizer']}, seed {run['seed']}, {state}"
+    kind = "conditional, " if run.get("conditional") else ""
+    return f"{kind}{run['recipe']}, {run['optimizer']}, seed {run['seed']}, {state}"

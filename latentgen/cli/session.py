@@ -5,7 +5,6 @@ import json
 import logging
 import os
 import signal
-import sys
 import traceback
 import warnings
 from collections.abc import Callable, Iterable
@@ -15,8 +14,10 @@ from typing import Any, NoReturn
 import typer
 
 import latentgen
-from latentgen.cli.display import printable, progress_display
-from latentgen.errors import LatentgenError
+from latentgen.cli.display import printable, progress_display, show
+from latentgen.config import load_config
+from latentgen.errors import GateMissed, LatentgenError
+from latentgen.progress import Progress
 
 
 class _Terminated(KeyboardInterrupt):
@@ -42,29 +43,45 @@ def run(
         warnings.simplefilter("ignore")
         logging.disable(logging.CRITICAL)
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    follower = os.environ.get("RANK", "0") != "0" and "MASTER_ADDR" in os.environ
     try:
-        with progress_display(quiet=quiet) as progress:
-            function = getattr(latentgen, name)
-            if "progress" in inspect.signature(function).parameters:
-                arguments["progress"] = progress
-            result = function(**arguments)
+        with progress_display(quiet=quiet or follower) as progress:
+            result = _call(name, arguments, progress)
+    except GateMissed as error:
+        if not as_json:
+            show("\n".join(map(printable, describe(error.result))))
+        raise typer.Exit(
+            fail(str(error), error.exit_status, as_json=as_json, **asdict(error.result))
+        ) from error
     except (Exception, KeyboardInterrupt) as error:
         if debug:
             traceback.print_exc()
-        raise typer.Exit(
-            fail(*_explain(error, restart=arguments.get("restart", False)), as_json=as_json)
-        ) from error
-    if as_json:
-        print(json.dumps({"ok": True, **asdict(result)}, default=str), flush=True)
-    else:
-        print("\n".join(printable(line) for line in describe(result)), flush=True)
+        message, status = _explain(error, restart=arguments.get("restart", False))
+        raise typer.Exit(fail(message, status, as_json=as_json and not follower)) from error
+    if not follower:
+        show(
+            _json({"ok": True, **asdict(result)}) if as_json else "\n".join(map(printable, describe(result)))
+        )
 
 
-def fail(message: str, status: int, *, as_json: bool) -> int:
-    print(f"Error: {printable(message)}", file=sys.stderr)
+def fail(message: str, status: int, *, as_json: bool, **details: object) -> int:
+    show(f"Error: {printable(message)}", error=True)
     if as_json:
-        print(json.dumps({"ok": False, "error": message, "status": status}))
+        show(_json({"ok": False, "error": message, "status": status, **details}))
     return status
+
+
+def _call(name: str, arguments: dict[str, Any], progress: Progress) -> Any:
+    config = load_config(arguments.pop("config"))  # A command that has no use for it still checks it.
+    function = getattr(latentgen, name)
+    offered = {"config": config, "progress": progress, "distributed": True}
+    taken = inspect.signature(function).parameters
+    return function(**arguments, **{key: value for key, value in offered.items() if key in taken})
+
+
+def _json(content: dict[str, Any]) -> str:
+    """NaN and infinity are not JSON, and become null."""
+    return json.dumps(json.loads(json.dumps(content, default=str), parse_constant=lambda _: None))
 
 
 def _explain(error: BaseException, *, restart: bool) -> tuple[str, int]:
@@ -73,6 +90,8 @@ def _explain(error: BaseException, *, restart: bool) -> tuple[str, int]:
         return f"Interrupted. Run {again}", 143 if isinstance(error, _Terminated) else 130
     if isinstance(error, LatentgenError):
         return str(error), error.exit_status
+    if isinstance(error, MemoryError) or "can't allocate memory" in str(error):
+        return "Out of memory. Use a smaller --size or --limit, or see [resources] in --config.", 1
     if isinstance(error, OSError) and error.strerror:
         where = f": {error.filename}" if error.filename else ""
         return f"{error.strerror}{where}. Fix that, then run {again}", 1

@@ -1,5 +1,6 @@
 """Scores on tensors of features or latents, shaped (N, ...)."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -11,13 +12,33 @@ _BLOCK = 1024
 
 
 def frechet_distance(a: Tensor, b: Tensor) -> float:
-    """|μa - μb|² + tr(Σa + Σb - 2 (Σa^½ Σb Σa^½)^½), in float64."""
+    """|μa - μb|² + tr(Σa + Σb - 2 (Σa^½ Σb Σa^½)^½), in float64.
+
+    With Σ = RᵀR, the last trace is the sum of the singular values of Ra Rbᵀ.
+    """
+
+    def root(rows: Tensor) -> Tensor:
+        centred = (rows - rows.mean(0)) / (len(rows) - 1) ** 0.5
+        return torch.linalg.qr(centred, mode="r").R if len(rows) > rows.shape[1] else centred
+
     a, b = a.cpu().double(), b.cpu().double()
-    first, second = a.T.cov(), b.T.cov()
-    values, vectors = torch.linalg.eigh(first)
-    root = vectors * values.clamp(min=0).sqrt()
-    cross = torch.linalg.eigvalsh(root.T @ second @ root).clamp(min=0).sqrt().sum()
-    return float((a.mean(0) - b.mean(0)).square().sum() + first.trace() + second.trace() - 2 * cross)
+    first, second = root(a), root(b)
+    spread = first.square().sum() + second.square().sum() - 2 * torch.linalg.svdvals(first @ second.T).sum()
+    return float((a.mean(0) - b.mean(0)).square().sum() + spread)
+
+
+def kernel_distance(a: Tensor, b: Tensor) -> float:
+    """The unbiased squared MMD under the kernel (x·y / d + 1)³, over all pairs. Bińkowski et al."""
+    a, b = a.cpu().double(), b.cpu().double()
+
+    def total(x: Tensor, y: Tensor) -> float:
+        return sum(float((block @ y.T / x.shape[1] + 1).pow(3).sum()) for block in x.split(_BLOCK))
+
+    def within(x: Tensor) -> float:
+        own = float((x.square().mean(1) + 1).pow(3).sum())
+        return (total(x, x) - own) / (len(x) * (len(x) - 1))
+
+    return within(a) + within(b) - 2 * total(a, b) / (len(a) * len(b))
 
 
 def energy_distance(a: Tensor, b: Tensor) -> float:
@@ -30,32 +51,53 @@ def energy_distance(a: Tensor, b: Tensor) -> float:
     return 2 * total(a, b) / (len(a) * len(b)) - within
 
 
-def precision_recall(samples: Tensor, real: Tensor, neighbours: int = 3) -> tuple[float, float]:
-    """The share of samples on the real data's manifold, and of real data on the samples'.
+@dataclass(frozen=True)
+class Overlap:
+    """Which points lie in the balls that reach from the other set's points to their own nearest `neighbours`.
 
-    Kynkäänniemi et al., "Improved Precision and Recall Metric for Assessing Generative Models".
+    Precision and recall are Kynkäänniemi et al.'s, and density and coverage Naeem et al.'s. Each is the mean
+    of a tensor here, with one entry for each sample or for each real point.
     """
 
-    def covered(points: Tensor, manifold: Tensor) -> float:
-        radii = nearest_distance(manifold, manifold, rank=neighbours + 1)
-        inside = [(torch.cdist(block, manifold) <= radii).any(1) for block in points.split(_BLOCK)]
-        return float(torch.cat(inside).float().mean())
+    precision: Tensor
+    density: Tensor
+    recall: Tensor
+    coverage: Tensor
 
-    return covered(samples, real), covered(real, samples)
+    @classmethod
+    def measure(cls, samples: Tensor, real: Tensor, neighbours: int = 5) -> "Overlap":
+        samples, real = samples.cpu().double(), real.cpu().double()
+        neighbours = min(neighbours, len(samples) - 1, len(real) - 1)
+        own, theirs = (nearest_distance(points, points, neighbours + 1) for points in (samples, real))
+        balls, (recalled, covered) = [], torch.zeros(2, len(real), dtype=torch.bool)
+        for block, radii in zip(samples.split(_BLOCK), own.split(_BLOCK), strict=True):
+            distances = torch.cdist(block, real)
+            balls.append((inside := distances < theirs).sum(1))
+            recalled |= (distances < radii[:, None]).any(0)
+            covered |= inside.any(0)
+        counts = torch.cat(balls).double()
+        return cls(counts.sign(), counts / neighbours, recalled.double(), covered.double())
 
 
 def nearest_distance(points: Tensor, others: Tensor, rank: int = 1) -> Tensor:
-    """Each point's distance to its `rank`-th nearest among `others`, in bounded memory."""
-    points, others = points.flatten(1), others.flatten(1)
-    centre = others.mean(0)  # The matrix form of the distance loses digits far from the origin.
-    best = points.new_full((len(points), rank), torch.inf)
-    for columns in others.split(4 * _BLOCK):
-        columns = columns - centre
-        for rows, kept in zip(points.split(_BLOCK), best.split(_BLOCK), strict=True):
-            distances = torch.cdist(rows - centre, columns)
-            nearest = distances.amin(1, keepdim=True) if rank == 1 else distances
-            kept.copy_(torch.cat([kept, nearest], 1).topk(rank, largest=False).values)
-    return best[:, -1]
+    """Each point's distance to its `rank`-th nearest among `others`."""
+    return nearest(points, [(torch.arange(len(others), device=others.device), others)], rank)[0][:, -1]
+
+
+def nearest(points: Tensor, pieces: Iterable[tuple[Tensor, Tensor]], count: int) -> tuple[Tensor, Tensor]:
+    """The distances and numbers of each point's `count` nearest, among pieces of numbers and their points."""
+    points = points.flatten(1)
+    centre = points.nanmedian(0).values  # The matrix form of the distance loses digits far from the origin.
+    best = points.new_full((len(points), count), torch.inf)
+    which, blocks = torch.zeros_like(best, dtype=torch.long), (points - centre).split(_BLOCK)
+    for numbers, others in pieces:
+        for names, columns in zip(numbers.split(4 * _BLOCK), others.split(4 * _BLOCK), strict=True):
+            columns = columns.flatten(1) - centre
+            for rows, kept, named in zip(blocks, best.split(_BLOCK), which.split(_BLOCK), strict=True):
+                found, places = torch.cdist(rows, columns).topk(min(count, len(columns)), largest=False)
+                kept[:], order = torch.cat([kept, found], 1).topk(count, largest=False)
+                named[:] = torch.cat([named, names[places]], 1).gather(1, order)
+    return best, which
 
 
 @dataclass(frozen=True)

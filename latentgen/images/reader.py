@@ -4,7 +4,9 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from typing import TypeVar
 
 import numpy as np
@@ -40,7 +42,7 @@ class Reader:
     ) -> None:
         self.source, self.strict, self.progress = source, strict, progress
         self.skipped: dict[int, Skipped] = {}
-        self.signed = bytearray()
+        self.signed, self._abandoned = bytearray(), False
         self._first: dict[bytes, int] = {}
         self._copies: dict[bytes, list[int]] = {}
         for index in range(len(source)):
@@ -54,6 +56,9 @@ class Reader:
                 progress(Advance("Hashing", (index + 1) / len(source), index + 1))
         # The order of hashes is a shuffle that no renaming changes, so any prefix is a fair sample.
         self.keys = sorted(self._first)
+
+    def __contains__(self, key: bytes) -> bool:
+        return key in self._first
 
     def indices(self, key: bytes) -> list[int]:
         """The source's entries that have this content."""
@@ -97,6 +102,27 @@ class Reader:
             found.append(key)
         return found, batch[: len(found)]
 
+    @contextmanager
+    def ahead(
+        self, blocks: Iterable[Sequence[bytes]], shape: ImageShape
+    ) -> Iterator[Callable[[], tuple[list[bytes], np.ndarray]]]:
+        """A function that returns `read` of each block in turn, while the next is read in the background."""
+        with ThreadPoolExecutor(1) as pool:
+            jobs = (pool.submit(self.read, block, shape) for block in blocks)
+            waiting = deque(islice(jobs, 1))
+
+            def take() -> tuple[list[bytes], np.ndarray]:
+                result = waiting.popleft().result()
+                waiting.extend(islice(jobs, 1))
+                return result
+
+            try:
+                yield take
+            finally:
+                self._abandoned = True
+                pool.shutdown()
+                self._abandoned = False
+
     def nothing_readable(self) -> InputError:
         first = self.skipped[min(self.skipped)]
         return InputError(f"None of the images can be read. The first is {first.path}: {first.reason}.")
@@ -120,7 +146,7 @@ class Reader:
         keys, workers, done = self.in_reading_order(keys), reading_threads(), 0
         running: deque[tuple[Sequence[bytes], Future[list[T | Exception]]]] = deque()
         with ThreadPoolExecutor(workers) as pool:
-            while running or done < len(keys):
+            while (running or done < len(keys)) and not self._abandoned:
                 while done < len(keys) and len(running) < 2 * workers:
                     size = min(done, len(keys) - done) // (2 * workers)
                     part = keys[done : done + min(max(size, 1), _LARGEST_TASK)]

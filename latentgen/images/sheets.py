@@ -2,16 +2,16 @@
 
 import io
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 from PIL.PngImagePlugin import PngInfo
 
 from latentgen.images.pixels import to_image
 
-_GAP = 2
+_GAP, _LONGEST_CAPTION, _FRAME_MILLISECONDS = 2, 24, 80
 SHEET_TAG = "latentgen-sheet"
 
 
@@ -32,14 +32,49 @@ def image_bytes(pixels: np.ndarray, file_format: str, tags: Mapping[str, str]) -
 
 def sheet_bytes(pixels: np.ndarray, subject: str, columns: int | None = None) -> bytes:
     """Lay uint8 (N, H, W, C) out as one PNG, which records its `subject`."""
+    return image_bytes(
+        _grid(pixels, columns or math.ceil(math.sqrt(len(pixels)))), "png", {SHEET_TAG: subject}
+    )
+
+
+def captioned_sheet_bytes(rows: Mapping[str, Sequence[np.ndarray]], subject: str) -> bytes:
+    """The same for rows of images (H, W, C), each after its caption."""
+    columns, blank = max(map(len, rows.values())), np.full_like(next(iter(rows.values()))[0], 255)
+    grid = _grid(
+        np.stack([cell for row in rows.values() for cell in [*row, *[blank] * columns][:columns]]), columns
+    )
+    captions = [name if len(name) <= _LONGEST_CAPTION else f"{name[:_LONGEST_CAPTION]}..." for name in rows]
+    measure = ImageDraw.Draw(Image.new("L", (1, 1))).textlength
+    margin = Image.new("L", (round(max(map(measure, captions))) + 4 * _GAP, len(grid)), 255)
+    for row, caption in enumerate(captions):
+        ImageDraw.Draw(margin).text((2 * _GAP, (row + 0.5) * (len(blank) + _GAP)), caption, 0, anchor="lm")
+    left = np.asarray(margin)[..., None].repeat(grid.shape[2], 2)
+    return image_bytes(np.concatenate([left, grid], 1), "png", {SHEET_TAG: subject})
+
+
+def animation_bytes(frames: Sequence[np.ndarray], file_format: str) -> bytes:
+    """Images (H, W, C) as a gif or webp that plays forwards, then backwards, for ever."""
+    first, *rest = map(to_image, [*frames, *frames[-2:0:-1]])
+    buffer = io.BytesIO()
+    first.save(
+        buffer,
+        file_format,
+        save_all=True,
+        append_images=rest,
+        duration=_FRAME_MILLISECONDS,
+        loop=0,
+        quality=95,
+    )
+    return buffer.getvalue()
+
+
+def _grid(pixels: np.ndarray, columns: int) -> np.ndarray:
     count, height, width, channels = pixels.shape
-    columns = columns or math.ceil(math.sqrt(count))
     rows = math.ceil(count / columns)
     cells = np.full((rows * columns, height + _GAP, width + _GAP, channels), 255, np.uint8)
     cells[:count, :height, :width] = pixels
     grid = cells.reshape(rows, columns, *cells.shape[1:]).swapaxes(1, 2)
-    sheet = grid.reshape(rows * (height + _GAP), columns * (width + _GAP), channels)
-    return image_bytes(sheet[:-_GAP, :-_GAP], "png", {SHEET_TAG: subject})
+    return grid.reshape(rows * (height + _GAP), columns * (width + _GAP), channels)[:-_GAP, :-_GAP]
 
 
 def read_tag(path: Path, name: str) -> str | None:

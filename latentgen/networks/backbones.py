@@ -1,7 +1,8 @@
 """The network that the denoiser and the generator share, for vector and for spatial latents.
 
 A backbone maps latents (N, *shape) and times (N, 1) or (1, 1) to an output of the latents' shape,
-which is zero until it is trained. `activations` gives its hidden layers as tables of rows.
+which is zero until it is trained. `activations` gives its hidden layers as tables of rows. One with classes
+also takes labels: numbers (N,), or weights (N, classes) for a blend of them.
 """
 
 import math
@@ -11,9 +12,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from latentgen.networks.execution import Execution
 from latentgen.networks.patches import fold_patches, unfold_patches
 
-_FREQUENCIES = 16
+_FREQUENCIES, _CLASS_FEATURES = 16, 64
 _MAX_GRID = 16
 _COARSE_GRID, _COARSE_CHANNELS = 4, 32
 
@@ -26,6 +28,12 @@ class Architecture:
     width: int
     blocks: int
     local_width: int
+    classes: int = 0
+
+    @property
+    def context(self) -> int:
+        """How many numbers describe the time and the class."""
+        return 2 * _FREQUENCIES + (_CLASS_FEATURES if self.classes else 0)
 
     def build(self) -> "Backbone":
         return Backbone(self)
@@ -51,8 +59,10 @@ class Backbone(nn.Module):
         super().__init__()
         shape, spatial = architecture.shape, bool(architecture.local_width)
         self.shortcut_shape = (shape[0], 1, 1) if spatial else shape
-        self.shortcut = nn.Linear(2 * _FREQUENCIES, math.prod(self.shortcut_shape))
+        self.shortcut = nn.Linear(architecture.context, math.prod(self.shortcut_shape))
         self.body = _Spatial(architecture) if spatial else _Vector(math.prod(shape), architecture)
+        self.classes = nn.Embedding(architecture.classes, _CLASS_FEATURES) if architecture.classes else None
+        self.execution = Execution()
         self.scale_output(0)
 
     @torch.no_grad()
@@ -60,19 +70,27 @@ class Backbone(nn.Module):
         for parameter in (*self.body.last.parameters(), *self.shortcut.parameters()):
             parameter.mul_(factor)
 
-    def forward(self, latents: Tensor, time: Tensor) -> Tensor:
-        clock = _clock(time)
-        gain = self.shortcut(clock).view(-1, *self.shortcut_shape).float()
-        return torch.addcmul(self.body(latents, clock).reshape(latents.shape).float(), latents, gain)
+    def forward(self, latents: Tensor, time: Tensor, labels: Tensor | None = None) -> Tensor:
+        return self.execution.run(Backbone._output, self, latents, self._context(time, labels))[0]
 
-    def activations(self, latents: Tensor, time: Tensor) -> list[Tensor]:
-        """One table (N, features), and for spatial latents a second, (N x positions, features)."""
-        return self.body.activations(latents, _clock(time))
+    def activations(self, latents: Tensor, time: Tensor, labels: Tensor | None = None) -> list[Tensor]:
+        """One table (N, features), and for spatial latents a second, (N, positions, features)."""
+        return self.execution.run(
+            type(self.body).activations, self.body, latents, self._context(time, labels)
+        )
 
+    def _output(self, latents: Tensor, context: Tensor) -> list[Tensor]:
+        gain = self.shortcut(context).view(-1, *self.shortcut_shape).float()
+        return [torch.addcmul(self.body(latents, context).reshape(latents.shape).float(), latents, gain)]
 
-def _clock(time: Tensor) -> Tensor:
-    angles = time * torch.arange(1, _FREQUENCIES + 1, device=time.device) * 1.5
-    return torch.cat([angles.cos(), angles.sin()], 1)
+    def _context(self, time: Tensor, labels: Tensor | None) -> Tensor:
+        angles = time * torch.arange(1, _FREQUENCIES + 1, device=time.device) * 1.5
+        clock = torch.cat([angles.cos(), angles.sin()], 1)
+        if self.classes is None:
+            return clock
+        assert labels is not None
+        meaning = self.classes(labels) if labels.ndim == 1 else labels @ self.classes.weight
+        return torch.cat([clock.expand(labels.shape[0], -1), meaning], 1)
 
 
 class _Gated(nn.Module):
@@ -92,18 +110,18 @@ class _Vector(nn.Module):
     def __init__(self, size: int, architecture: Architecture) -> None:
         super().__init__()
         width = architecture.width
-        self.first, self.time = nn.Linear(size, width), nn.Linear(2 * _FREQUENCIES, width)
+        self.first, self.time = nn.Linear(size, width), nn.Linear(architecture.context, width)
         self.blocks = nn.ModuleList(_Gated(width) for _ in range(architecture.blocks))
         self.last = nn.Linear(width, size)
 
-    def forward(self, latents: Tensor, clock: Tensor) -> Tensor:
-        return self.last(self.trunk(latents, clock)[0])
+    def forward(self, latents: Tensor, context: Tensor) -> Tensor:
+        return self.last(self.trunk(latents, context)[0])
 
-    def activations(self, latents: Tensor, clock: Tensor) -> list[Tensor]:
-        return [torch.cat(self.trunk(latents, clock)[1][-3:], 1)]
+    def activations(self, latents: Tensor, context: Tensor) -> list[Tensor]:
+        return [torch.cat(self.trunk(latents, context)[1][-3:], 1)]
 
-    def trunk(self, latents: Tensor, clock: Tensor) -> tuple[Tensor, list[Tensor]]:
-        stream, hiddens = self.first(latents.flatten(1)) + self.time(clock), []
+    def trunk(self, latents: Tensor, context: Tensor) -> tuple[Tensor, list[Tensor]]:
+        stream, hiddens = self.first(latents.flatten(1)) + self.time(context), []
         for block in self.blocks:
             stream, hidden = block(stream)
             hiddens.append(hidden)
@@ -134,27 +152,31 @@ class _Spatial(nn.Module):
         cell = self.patch * self.stride
         self.coarse = [math.ceil(side / cell) for side in sides]
         self.padding = (0, -sides[1] % cell, 0, -sides[0] % cell)
-        self.first, self.time = nn.Linear(channels * self.patch**2, width), nn.Linear(2 * _FREQUENCIES, width)
-        self.position = nn.Parameter(0.1 * torch.randn(*(side * self.stride for side in self.coarse), width))
+        self.first, self.time = (
+            nn.Linear(channels * self.patch**2, width),
+            nn.Linear(architecture.context, width),
+        )
+        self.position = nn.Parameter(torch.empty(*(side * self.stride for side in self.coarse), width))
+        nn.init.normal_(self.position, std=0.1)
         self.before, self.after = _Local(width), nn.ModuleList(_Local(width) for _ in range(2))
         self.gather = nn.Linear(width * self.stride**2, _COARSE_CHANNELS)
         self.whole = _Vector(_COARSE_CHANNELS * math.prod(self.coarse), architecture)
         self.spread = nn.Linear(_COARSE_CHANNELS, width * self.stride**2)
         self.last = nn.Linear(width, channels * self.patch**2)
 
-    def forward(self, latents: Tensor, clock: Tensor) -> Tensor:
-        output = unfold_patches(self.last(self._trunk(latents, clock)[0]), self.patch).permute(0, 3, 1, 2)
+    def forward(self, latents: Tensor, context: Tensor) -> Tensor:
+        output = unfold_patches(self.last(self._trunk(latents, context)[0]), self.patch).permute(0, 3, 1, 2)
         return output[..., : latents.shape[2], : latents.shape[3]]
 
-    def activations(self, latents: Tensor, clock: Tensor) -> list[Tensor]:
-        _, whole, local = self._trunk(latents, clock)
-        return [torch.cat(whole[-3:], 1), torch.cat(local, 3).flatten(0, 2)]
+    def activations(self, latents: Tensor, context: Tensor) -> list[Tensor]:
+        _, whole, local = self._trunk(latents, context)
+        return [torch.cat(whole[-3:], 1), torch.cat(local, 3).flatten(1, 2)]
 
-    def _trunk(self, latents: Tensor, clock: Tensor) -> tuple[Tensor, list[Tensor], list[Tensor]]:
+    def _trunk(self, latents: Tensor, context: Tensor) -> tuple[Tensor, list[Tensor], list[Tensor]]:
         cells = functional.pad(latents, self.padding).permute(0, 2, 3, 1)
         stream = self.first(fold_patches(cells, self.patch))
-        stream, _ = self.before(stream + self.position.to(stream.dtype) + self.time(clock)[:, None, None])
-        summary, whole = self.whole.trunk(self.gather(fold_patches(stream, self.stride)), clock)
+        stream, _ = self.before(stream + self.position.to(stream.dtype) + self.time(context)[:, None, None])
+        summary, whole = self.whole.trunk(self.gather(fold_patches(stream, self.stride)), context)
         coarse = self.whole.last(summary).view(-1, *self.coarse, _COARSE_CHANNELS)
         stream, local = stream + unfold_patches(self.spread(coarse), self.stride), []
         for block in self.after:

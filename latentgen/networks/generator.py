@@ -1,4 +1,4 @@
-"""The one-pass generator, and the normaliser between its latents and the autoencoder's."""
+"""The one-pass generator."""
 
 import math
 
@@ -8,31 +8,6 @@ from torch import Tensor, nn
 from latentgen.networks.backbones import Architecture
 
 _MAX_DENSE = 2048
-
-
-class Normaliser(nn.Module):
-    """Centres latents and scales them. A constant dimension has scale 0, and so is restored exactly."""
-
-    centre: Tensor
-    scale: Tensor
-
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        super().__init__()
-        self.register_buffer("centre", torch.zeros(shape))
-        self.register_buffer("scale", torch.ones(shape))
-
-    def fit(self, latents: Tensor, *, each_dimension: bool) -> None:
-        """One scale for all dimensions keeps the latents' geometry; `each_dimension` standardises them."""
-        deviation, centre = torch.std_mean(latents, 0)
-        varies = latents.amax(0) > latents.amin(0)
-        self.centre.copy_(torch.where(varies, centre, latents[0]))
-        self.scale.copy_(varies * (deviation if each_dimension else deviation[varies].square().mean().sqrt()))
-
-    def forward(self, latents: Tensor) -> Tensor:
-        return (latents - self.centre).mul_(torch.where(self.scale > 0, 1 / self.scale, 0))
-
-    def restore(self, latents: Tensor) -> Tensor:
-        return torch.addcmul(self.centre, latents, self.scale)
 
 
 class Generator(nn.Module):
@@ -65,7 +40,7 @@ class Generator(nn.Module):
             generator.root.copy_(flat.std(0))
         return generator
 
-    def forward(self, noise: Tensor) -> Tensor:
+    def forward(self, noise: Tensor, labels: Tensor | None = None) -> Tensor:
         flat = noise.flatten(1)
         start = (flat @ self.root if self.dense else flat * self.root).view(noise.shape).float()
-        return start + self.backbone(start, noise.new_zeros(1, 1))
+        return start + self.backbone(start, noise.new_zeros(1, 1), labels)

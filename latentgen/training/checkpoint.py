@@ -1,7 +1,7 @@
-"""A stage's whole state as one safetensors file."""
+"""A stage's whole state, in memory or as one safetensors file."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import torch
@@ -16,40 +16,64 @@ _KIND = "checkpoint"
 
 @dataclass
 class Position:
-    """How far a stage has come. `log_bytes` is the length of the metrics file at that point."""
+    """How far a stage has come. `log_bytes` is the length of the metrics file at that point.
+
+    `retreats` counts the times that it diverged and went back.
+    """
 
     step: int = 0
     fraction: float = 0.0
     seconds: float = 0.0
     log_bytes: int = 0
     finished: bool = False
+    retreats: int = 0
 
 
-def save(path: Path, stage: Stage, position: Position) -> None:
-    tensors = storage.with_prefix("stage", stage.state_dict())
-    for prefix, optimizer in _optimizers(stage):
-        for index, state in optimizer.state_dict()["state"].items():
-            tensors |= storage.with_prefix(f"{prefix}.{index}", state)
-    storage.write_tensors(path, _KIND, asdict(position), tensors)
+@dataclass(frozen=True)
+class Checkpoint:
+    position: Position
+    tensors: dict[str, Tensor]
 
+    @classmethod
+    def take(cls, stage: Stage, position: Position) -> "Checkpoint":
+        tensors = storage.with_prefix("stage", stage.state_dict())
+        for prefix, optimizer in _optimizers(stage):
+            for index, state in optimizer.state_dict()["state"].items():
+                tensors |= storage.with_prefix(f"{prefix}.{index}", state)
+        return cls(replace(position), {name: tensor.clone() for name, tensor in tensors.items()})
 
-def restore(path: Path, stage: Stage) -> Position:
-    try:
-        header, tensors = storage.read_tensors(path, _KIND)
-        stage.load_state_dict(storage.under_prefix("stage", tensors))
-    except (InputError, RuntimeError) as error:
-        raise InputError(f"Cannot resume from {path}. Delete it, and that stage starts again.") from error
-    for prefix, optimizer in _optimizers(stage):
-        parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-        states: dict[int, dict[str, Tensor]] = {}
-        for key, tensor in storage.under_prefix(prefix, tensors).items():
-            index, name = key.split(".")
-            like = parameters[int(index)]
-            # Fused optimizers need their state in the parameter's own memory layout.
-            fresh = torch.empty_like(like if like.shape == tensor.shape else tensor)
-            states.setdefault(int(index), {})[name] = fresh.copy_(tensor)
-        optimizer.load_state_dict({**optimizer.state_dict(), "state": states})
-    return Position(**header)
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint":
+        try:
+            header, tensors = storage.read_tensors(path, _KIND)
+            storage.verify(path, _KIND, header.pop("checksum", None), tensors)
+            return cls(Position(**header), tensors)
+        except (InputError, TypeError) as error:
+            raise InputError(
+                f"The checkpoint {path} is damaged. Delete it, and only that stage starts again."
+            ) from error
+
+    def write(self, path: Path) -> None:
+        header = asdict(self.position) | {"checksum": storage.checksum(self.tensors)}
+        storage.write_tensors(path, _KIND, header, self.tensors)
+
+    def fits(self, stage: Stage) -> bool:
+        held, needed = storage.under_prefix("stage", self.tensors), stage.state_dict()
+        return held.keys() == needed.keys() and all(held[name].shape == needed[name].shape for name in held)
+
+    def restore(self, stage: Stage) -> Position:
+        stage.load_state_dict(storage.under_prefix("stage", self.tensors))
+        for prefix, optimizer in _optimizers(stage):
+            parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+            states: dict[int, dict[str, Tensor]] = {}
+            for key, tensor in storage.under_prefix(prefix, self.tensors).items():
+                index, name = key.split(".")
+                like = parameters[int(index)]
+                # Fused optimizers need their state in the parameter's own memory layout.
+                fresh = torch.empty_like(like if like.shape == tensor.shape else tensor)
+                states.setdefault(int(index), {})[name] = fresh.copy_(tensor)
+            optimizer.load_state_dict({**optimizer.state_dict(), "state": states})
+        return replace(self.position)
 
 
 def _optimizers(stage: Stage) -> Iterator[tuple[str, torch.optim.Optimizer]]:

@@ -48,7 +48,8 @@ class FlowStage(Stage):
         ]
 
     def loss(self, stream: Stream, step: int) -> Tensor:
-        return _flow_loss(self.denoiser, stream.rows(self.data.train, self.batch), stream)
+        batch = self.data.at(step, self.batch).draw(stream, stream.ranks.share(self.batch))
+        return _flow_loss(self.denoiser, *batch, stream)
 
     def after_step(self, step: int) -> None:
         average_into(self.average, self.denoiser, step, 0.995)
@@ -56,9 +57,9 @@ class FlowStage(Stage):
     def review(self) -> dict[str, float]:
         stream = self.runtime.stream(0, "denoiser review")
         with torch.no_grad(), self.runtime.autocast():
-            batches = (stream.rows(self.data.validation, self.batch) for _ in range(_REVIEW_BATCHES))
-            loss = torch.stack([_flow_loss(self.average, batch, stream) for batch in batches]).mean().cpu()
-        self.least_loss = torch.fmin(self.least_loss, loss)
+            batches = (self.data.validation.draw(stream, self.batch) for _ in range(_REVIEW_BATCHES))
+            loss = torch.stack([_flow_loss(self.average, *batch, stream) for batch in batches]).mean().cpu()
+        self.least_loss.copy_(torch.fmin(self.least_loss, loss))
         if loss <= self.least_loss * _SLACK:
             self.best.load_state_dict(self.average.state_dict())
             self.strikes.zero_()
@@ -69,17 +70,17 @@ class FlowStage(Stage):
 
 
 @torch.no_grad()
-def solve(denoiser: Backbone, noise: Tensor, steps: int) -> Tensor:
+def solve(denoiser: Backbone, noise: Tensor, steps: int, labels: Tensor | None = None) -> Tensor:
     """Carry noise to latents with the midpoint rule, in 2 x `steps` passes."""
     latents = noise
     for step in range(steps):
         time = noise.new_full((1, 1), step / steps)
-        middle = latents.add(denoiser(latents, time), alpha=0.5 / steps)
-        latents = latents.add(denoiser(middle, time + 0.5 / steps), alpha=1 / steps)
+        middle = latents.add(denoiser(latents, time, labels), alpha=0.5 / steps)
+        latents = latents.add(denoiser(middle, time + 0.5 / steps, labels), alpha=1 / steps)
     return latents
 
 
-def _flow_loss(denoiser: Backbone, latents: Tensor, stream: Stream) -> Tensor:
+def _flow_loss(denoiser: Backbone, latents: Tensor, labels: Tensor | None, stream: Stream) -> Tensor:
     noise, time = stream.normal(*latents.shape), stream.normal(len(latents), 1).sigmoid()
     mixed = noise.lerp(latents, time.view(-1, *[1] * (latents.ndim - 1)))
-    return functional.mse_loss(denoiser(mixed, time), latents - noise)
+    return functional.mse_loss(denoiser(mixed, time, labels), latents - noise)

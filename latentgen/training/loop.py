@@ -2,27 +2,26 @@
 
 import json
 import math
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
 
 from latentgen.config import LONG_JOB_SECONDS
 from latentgen.errors import LatentgenError
-from latentgen.progress import Advance, Notice, Progress
+from latentgen.progress import Advance, Notice, Progress, duration
+from latentgen.ranks import RankLost
 from latentgen.runtime import Runtime
-from latentgen.training import checkpoint
-from latentgen.training.checkpoint import Position
+from latentgen.signals import deferred_signals
+from latentgen.training.checkpoint import Checkpoint, Position
 from latentgen.training.stage import Stage
 
 _CHECKPOINT_SECONDS = 30
 _LOG_LINES = 40
 _WARM_UP_STEPS = 30
+_MOST_RETREATS, _RETREAT_FACTOR = 4, 0.3
 
 
 @dataclass
@@ -46,68 +45,33 @@ class Trainer:
     def checkpoints(self) -> Path:
         return self.folder / "checkpoints"
 
+    def checkpoint_file(self, stage: Stage) -> Path:
+        return self.checkpoints / f"{stage.name}.safetensors"
+
     def train(self, stage: Stage, steps: int, time_share: float = 1.0) -> None:
         """Train for `steps`, or for `time_share` of the time that is left."""
-        path = self.checkpoints / f"{stage.name}.safetensors"
-        position = Position(log_bytes=self._log_bytes)
-        if path.exists():
-            position = checkpoint.restore(path, stage)
-            self.started -= position.seconds
-            if not position.finished:
-                self.progress(Notice(f"{stage.title}: resuming at step {position.step:,}."))
+        position, ranks = self._resume(stage), self.runtime.ranks
         if not position.finished:
             seconds = None
             if self.time_limit is not None:
                 left = self.time_limit - (time.monotonic() - self.started) + position.seconds
-                seconds = max(left * time_share, 1e-9)
-            self._run(stage, position, path, steps, seconds, time_share)
+                seconds = ranks.most(max(left * time_share, 1e-9))[0]
+            ranks.adopt(stage.state_dict().values())
+            position = _Attempt(self, stage, position, steps, seconds, time_share).run()
+            ranks.adopt(stage.state_dict().values())
         self.steps_done += position.step
         self._log_bytes = position.log_bytes
-
-    def _run(
-        self, stage: Stage, at: Position, path: Path, steps: int, seconds: float | None, time_share: float
-    ) -> None:
-        rates = [optimizer.param_groups[0]["lr"] for optimizer in stage.optimizers]
-        begun, saved = time.monotonic() - at.seconds, at.seconds
-        metrics: dict[str, float] = {}
-        with _deferred_signals() as signals:
-            while not at.finished:
-                # A short warm-up, flat to a third of the stage, then linear decay.
-                factor = min((at.step + 1) / _WARM_UP_STEPS, 1, 1.5 * (1 - at.fraction))
-                loss = self.step(stage, at.step, [rate * factor for rate in rates])
-                at.step, at.seconds, before = at.step + 1, time.monotonic() - begun, at.fraction
-                at.fraction = min(1, at.step / steps if seconds is None else at.seconds / seconds)
-                review = int(at.fraction * stage.reviews) > int(before * stage.reviews)
-                if review or int(at.fraction * _LOG_LINES) > int(before * _LOG_LINES):
-                    metrics = {"loss": _finite(stage, loss)} | (stage.review() if review else {})
-                    self._log(stage, at, metrics)
-                    if review:
-                        self.on_review(stage, at.step)
-                if at.step == _WARM_UP_STEPS and seconds is None:
-                    self._announce_if_long(at.seconds / at.fraction / time_share)
-                at.finished = at.fraction == 1 or stage.exhausted
-                self.progress(
-                    Advance(stage.title, 1 if at.finished else at.fraction, at.step, "steps", metrics)
-                )
-                if at.finished or signals or at.seconds - saved > _CHECKPOINT_SECONDS:
-                    _finite(stage, sum(parameter.detach().sum() for parameter in stage.parameters()) + loss)
-                    checkpoint.save(path, stage, at)
-                    saved = at.seconds
-                    if signals:
-                        break
-        if not at.finished:  # The caller's own signal handler returned, and the stage is incomplete.
-            raise KeyboardInterrupt
 
     def step(self, stage: Stage, step: int, rates: list[float]) -> torch.Tensor:
         """One update. Nothing in it waits for the device."""
         with self.runtime.autocast():
-            loss = stage.loss(self.runtime.stream(self.seed, stage.name, step), step)
+            loss = stage.loss(self.runtime.stream(self.seed, stage.name, step, sharded=True), step)
         loss.backward()
+        trained = [p for optimizer in stage.optimizers for p in optimizer.param_groups[0]["params"]]
+        self.runtime.ranks.average_gradients(trained)
         if stage.max_gradient_norm:
-            trained = (p for optimizer in stage.optimizers for p in optimizer.param_groups[0]["params"])
-            torch.nn.utils.clip_grad_norm_(
-                trained, stage.max_gradient_norm, foreach=self.runtime.device.type != "mps"
-            )
+            foreach = self.runtime.device.type in ("cpu", "cuda")
+            torch.nn.utils.clip_grad_norm_(trained, stage.max_gradient_norm, foreach=foreach)
         for optimizer, rate in zip(stage.optimizers, rates, strict=True):
             optimizer.param_groups[0]["lr"] = rate
             optimizer.step()
@@ -115,42 +79,109 @@ class Trainer:
         stage.after_step(step)
         return loss.detach()
 
-    def _announce_if_long(self, seconds: float) -> None:
-        if seconds > LONG_JOB_SECONDS:
-            advice = "--time-limit, fewer --steps or a GPU would cut that"
-            self.progress(Notice(f"Training will take about {seconds / 3600:.1f} more hours. {advice}."))
+    def _resume(self, stage: Stage) -> Position:
+        if (path := self.checkpoint_file(stage)).exists():
+            if (saved := Checkpoint.read(path)).fits(stage):
+                position = saved.restore(stage)
+                self.started -= position.seconds
+                if not position.finished:
+                    self.progress(Notice(f"{stage.title}: resuming at step {position.step:,}."))
+                return position
+            self.progress(Notice(f"{stage.title} starts again: its checkpoint has other network sizes."))
+        return Position(log_bytes=self._log_bytes)
 
-    def _log(self, stage: Stage, at: Position, metrics: dict[str, float]) -> None:
-        record = {"stage": stage.name, "step": at.step, "seconds": round(at.seconds, 2), **metrics}
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with (self.folder / "metrics.jsonl").open("ab") as file:
+
+class _Attempt:
+    """One stage, from where it stood until it is finished or interrupted."""
+
+    def __init__(
+        self, trainer: Trainer, stage: Stage, at: Position, steps: int, seconds: float | None, share: float
+    ) -> None:
+        self.trainer, self.stage, self.at, self.ranks = trainer, stage, at, trainer.runtime.ranks
+        self.steps, self.seconds, self.share = steps, seconds, share
+        self.rates = [optimizer.param_groups[0]["lr"] for optimizer in stage.optimizers]
+        self.begun, self.path = time.monotonic() - at.seconds, trainer.checkpoint_file(stage)
+        self.good, self.saved = Checkpoint.take(stage, at), replace(at)
+        self.metrics: dict[str, float] = {}
+
+    def run(self) -> Position:
+        with deferred_signals() as signals:
+            try:
+                while not self.at.finished and self._advance(signals):
+                    pass
+            except RankLost:
+                if self.good.position.step > self.saved.step:  # The leader may be the one that is gone.
+                    self.good.write(self.path)
+                raise
+        if not self.at.finished:  # The signal went to another rank, or the caller's own handler returned.
+            raise KeyboardInterrupt
+        return self.at
+
+    def _advance(self, signals: list[int]) -> bool:
+        """Take a step, and return whether to go on."""
+        at, stage, before = self.at, self.stage, self.at.fraction
+        # A short warm-up, flat to a third of the stage, then linear decay.
+        factor = min((at.step + 1) / _WARM_UP_STEPS, 1, 1.5 * (1 - before)) * _RETREAT_FACTOR**at.retreats
+        loss = self.trainer.step(stage, at.step, [rate * factor for rate in self.rates])
+        at.step += 1
+        at.seconds, stop = self.ranks.most(time.monotonic() - self.begun, len(signals))
+        at.fraction = min(1, at.step / self.steps if self.seconds is None else at.seconds / self.seconds)
+        review, log = (int(at.fraction * n) > int(before * n) for n in (stage.reviews, _LOG_LINES))
+        save = stop or at.seconds - self.saved.seconds > _CHECKPOINT_SECONDS
+        if (review or log or save) and self._diverged(loss):
+            self._retreat()
+        elif review or log:
+            self._record(float(loss), review=review)
+        at = self.at
+        if at.step == _WARM_UP_STEPS and self.seconds is None:
+            self._announce_if_long(at.seconds / at.fraction / self.share)
+        self.trainer.progress(
+            Advance(stage.title, 1 if at.finished else at.fraction, at.step, "steps", self.metrics)
+        )
+        if at.finished or save:
+            self.ranks.lead(lambda: Checkpoint.take(stage, at).write(self.path))
+            self.saved = replace(at)
+        return not stop
+
+    def _diverged(self, loss: torch.Tensor) -> bool:
+        total = sum(parameter.detach().sum() for parameter in self.stage.parameters()) + loss
+        return bool(self.ranks.most(not math.isfinite(total))[0])
+
+    def _retreat(self) -> None:
+        title, failed = self.stage.title, self.at
+        if failed.retreats == _MOST_RETREATS:
+            raise LatentgenError(
+                f"{title} diverged. Lower its learning_rate with --config, or try --precision fp32."
+            )
+        self.at = replace(self.good.restore(self.stage), seconds=failed.seconds, retreats=failed.retreats + 1)
+        self.trainer.progress(
+            Notice(f"{title} diverged, and goes back to step {self.at.step:,} at a lower learning rate.")
+        )
+
+    def _record(self, loss: float, *, review: bool) -> None:
+        at, stage = self.at, self.stage
+        self.metrics = {"loss": loss} | (stage.review() if review else {})
+        at.finished = at.fraction == 1 or bool(self.ranks.most(stage.exhausted)[0])
+        at.log_bytes = self.ranks.lead(self._log)
+        if review and self.ranks.leader:
+            self.trainer.on_review(stage, at.step)
+        self.good = Checkpoint.take(stage, at)
+
+    def _log(self) -> int:
+        at, path = self.at, self.trainer.folder / "metrics.jsonl"
+        record = {"stage": self.stage.name, "step": at.step, "seconds": round(at.seconds, 2), **self.metrics}
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab") as file:
             file.truncate(min(at.log_bytes, file.tell()))  # Drops the lines of steps that a kill undid.
             file.write(json.dumps(record).encode() + b"\n")
-        at.log_bytes = Path(file.name).stat().st_size
+        return path.stat().st_size
 
-
-def _finite(stage: Stage, value: torch.Tensor) -> float:
-    if not math.isfinite(number := float(value)):
-        raise LatentgenError(
-            f"{stage.title} diverged. Lower its learning_rate with --config, or try --precision fp32."
-        )
-    return number
-
-
-@contextmanager
-def _deferred_signals() -> Iterator[list[int]]:
-    """Collect SIGINT and SIGTERM in a list, and deliver the first on leaving, once the work is saved."""
-    received: list[int] = []
-    wanted = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    handlers = {
-        number: signal.signal(number, lambda number, frame: received.append(number))
-        for number in wanted
-        if signal.getsignal(number) not in (signal.SIG_IGN, None)
-    }
-    try:
-        yield received
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-    if received:
-        signal.raise_signal(received[0])
+    def _announce_if_long(self, seconds: float) -> None:
+        if seconds > LONG_JOB_SECONDS:
+            # Each stage keeps a checkpoint, and one more is written beside the one that it replaces.
+            megabytes = 4 * sum(
+                tensor.nbytes for tensor in Checkpoint.take(self.stage, self.at).tensors.values()
+            )
+            cost = f"about {duration(seconds)} and {max(1, megabytes / 1e6):,.0f} MB of disk"
+            advice = "--time-limit, fewer --steps or a GPU would cut that"
+            self.trainer.progress(Notice(f"Training will take {cost}. {advice}."))

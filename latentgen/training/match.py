@@ -36,11 +36,15 @@ class MatchStage(Stage):
 
     def loss(self, stream: Stream, step: int) -> Tensor:
         data, features = self.selection.data, self.selection.features
+        train, batch = data.at(step, self.batch), stream.ranks.share(self.batch)
         with torch.no_grad():
-            real = features(stream.rows(data.train, self.batch), stream)
-        fake = features(self.generator(stream.normal(self.batch, *data.shape)), stream)
+            latents, known = train.draw(stream, batch)
+            real = features(latents, known, stream)
+        asked = train.draw_labels(stream, batch)
+        fake = features(self.generator(stream.normal(batch, *data.shape), asked), asked, stream)
+        labels = None if known is None else (known, asked)
         tables = zip(self.queries, real, fake, strict=True)
-        return torch.stack([queries(x, y, stream.generator) for queries, x, y in tables]).sum()
+        return torch.stack([queries(x, y, stream.generator, labels) for queries, x, y in tables]).sum()
 
     def after_step(self, step: int) -> None:
         for queries in self.queries:

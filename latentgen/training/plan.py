@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from latentgen.autoencoders.builtin import latent_grid, layout
-from latentgen.config import MAX_PIXEL_BYTES, AutoencoderConfig, NetworkConfig
+from latentgen.config import MAX_PIXEL_BYTES, AutoencoderConfig, Config, NetworkConfig
 from latentgen.images.pixels import ImageShape
 from latentgen.networks.backbones import Architecture, is_spatial, patch_size
 
@@ -16,6 +16,8 @@ from latentgen.networks.backbones import Architecture, is_spatial, patch_size
 _CAPACITY = {"cpu": 0.3, "cpu-bf16": 1.0, "mps": 2.0, "cuda": 16.0}
 # What a step of each stage of the tuned recipe costs, relative to the first.
 _STAGE_COSTS = (1.0, 1.15, 2.0)
+# On spatial latents the denoiser is slow to learn, and the CF stage soon stops gaining.
+_SPATIAL_EMPHASIS = (1.5, 0.75, 0.625)
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,12 @@ class GeneratorPlan:
     def match_batch(self) -> int:
         """The CF stage gains more from extra steps than from large batches."""
         return max(min(self.batch, 32), self.batch // 2)
+
+    def shares(self, config: Config) -> list[float]:
+        """Each of the tuned recipe's stages' weight in the budget."""
+        shares = config.denoiser.share, config.warm_start.share, config.match.share
+        emphasis = _SPATIAL_EMPHASIS if self.architecture.local_width else (1, 1, 1)
+        return [share * factor for share, factor in zip(shares, emphasis, strict=True)]
 
     def divide(self, shares: Sequence[float]) -> list[int]:
         """Split the steps between the tuned recipe's stages, so that their times follow `shares`."""
@@ -81,7 +89,12 @@ def plan_autoencoder(
 
 
 def plan_generator(
-    shape: tuple[int, ...], examples: int, tier: str, config: NetworkConfig, steps: int | None
+    shape: tuple[int, ...],
+    examples: int,
+    tier: str,
+    config: NetworkConfig,
+    steps: int | None,
+    classes: int = 0,
 ) -> GeneratorPlan:
     size, gpu = math.prod(shape), tier == "cuda"
     if is_spatial(shape):
@@ -93,14 +106,16 @@ def plan_generator(
         batch = config.batch or (256 if gpu else 128 if positions <= 64 else 32)
         products = positions * local * (30 * local + 2 * shape[0] * patch**2) + 1024 * width
     else:
-        width = config.width or max(512 if gpu else 256, min(_round(1.5 * size, 128), 1024 if gpu else 512))
+        widest = max(512 if gpu else 256, min(_round(1.5 * size, 128), 1024 if gpu else 512))
+        width = config.width or min(widest, _round(4 * examples**0.5, 64))
         local, batch = 0, config.batch or (512 if size <= 2048 else 128)
         products = 2 * size * (width + 256)
     if steps is None:
         cost = batch * (products + 3 * config.blocks * width**2) / (512 * 900_000)
         useful = max(4000 if local else 1500, 9 * examples**0.75) * _CAPACITY[tier] ** 0.5
         steps = round(min(20_000 * _CAPACITY[tier] / max(cost, 1), useful, 60_000))
-    return GeneratorPlan(Architecture(shape, width, config.blocks, local), max(batch, 2), max(steps, 3))
+    architecture = Architecture(shape, width, config.blocks, local, classes)
+    return GeneratorPlan(architecture, max(batch, 2), max(steps, 3))
 
 
 def _round(value: float, multiple: int) -> int:

@@ -5,9 +5,17 @@ from typing import Any
 
 from torch import Tensor
 
-from latentgen.cf import GaussianQueries, KeptQueries, PaperQueries, QueryOptimizer
+from latentgen.cf import (
+    GaussianQueries,
+    KeptQueries,
+    LabelQueries,
+    NeuralQueries,
+    PaperQueries,
+    QueryOptimizer,
+)
 from latentgen.config import Config, Optimizer
 from latentgen.networks.backbones import Backbone
+from latentgen.networks.execution import Execution
 from latentgen.networks.generator import Generator
 from latentgen.runtime import seeded
 from latentgen.training.flow import FlowStage
@@ -24,23 +32,23 @@ def tuned(
     trainer: Trainer, data: Latents, plan: GeneratorPlan, config: Config, optimizer: Optimizer
 ) -> Selection:
     """Learn a denoiser, distil it into one pass, then match CFs in its features."""
-    runtime = trainer.runtime
-    shares = config.denoiser.share, config.warm_start.share, config.match.share
+    runtime, shares = trainer.runtime, plan.shares(config)
     steps = plan.divide(shares)
     denoiser = train_denoiser(trainer, data, plan, config, steps[0], shares[0] / sum(shares))
 
-    view = View(denoiser, data.train, config.match.view_time, plan.batch, runtime)
-    generator = _generator(trainer, data, plan)
+    view = View(denoiser, data, config.match.view_time, plan.batch, runtime)
+    generator = _generator(trainer, data, plan, config)
     selection = Selection(generator, data, view, plan.batch, runtime)
     warm_start = WarmStartStage(generator, denoiser, selection, config.warm_start, plan.batch)
     trainer.train(warm_start, steps[1], shares[1] / sum(shares[1:]))
 
     if config.match.share:
         with seeded(trainer.seed, "queries"):
-            queries = [runtime.place(_queries(optimizer, variances, config)) for variances in view.variances]
-        rate = (
-            config.match.learning_rate * min(1, plan.match_batch / 256) ** 0.5
-        )  # Small batches are noisier.
+            queries = [
+                runtime.place(_tuned_queries(optimizer, variances, config, _options(trainer, data, config)))
+                for variances in view.variances
+            ]
+        rate = config.match.learning_rate * min(1, plan.match_batch / 256) ** 0.5  # Small batches are noisy.
         trainer.train(MatchStage("match", generator, queries, selection, rate, plan.match_batch), steps[2])
     return selection
 
@@ -48,25 +56,15 @@ def tuned(
 def paper(
     trainer: Trainer, data: Latents, plan: GeneratorPlan, config: Config, optimizer: Optimizer
 ) -> Selection:
-    """CF-GO-Net's Algorithm 1, directly on the standardised latents."""
-    generator = _generator(trainer, data, plan)
-    selection = Selection(
-        generator, data, lambda latents, _: [latents.flatten(1)], plan.batch, trainer.runtime
-    )
+    """Algorithm 1 of CF-GO-Net, or with `ncf` that of CCF-GAN, directly on the standardised latents."""
+    generator, runtime = _generator(trainer, data, plan, config), trainer.runtime
+    selection = Selection(generator, data, lambda latents, *_: [latents.flatten(1)], plan.batch, runtime)
     with seeded(trainer.seed, "queries"):
-        queries = PaperQueries(
-            math.prod(data.shape),
-            config.cf.queries,
-            steering=None if optimizer == "gaussian" else optimizer,
-            neighbours=config.cf.neighbours,
-            deviation=config.paper.deviation,
-            learning_rate=config.paper.query_learning_rate,
-            amplitude=config.cf.amplitude,
-            phase=config.cf.phase,
-        )
-    trainer.runtime.place(queries)
-    stage = MatchStage("paper", generator, [queries], selection, config.paper.learning_rate, plan.batch)
-    trainer.train(stage, plan.steps)
+        queries = _paper_queries(optimizer, math.prod(data.shape), config, _options(trainer, data, config))
+    rate = config.paper.learning_rate
+    trainer.train(
+        MatchStage("paper", generator, [runtime.place(queries)], selection, rate, plan.batch), plan.steps
+    )
     return selection
 
 
@@ -75,31 +73,60 @@ def train_denoiser(
 ) -> Backbone:
     with seeded(trainer.seed, "denoiser"):
         denoiser = trainer.runtime.place(plan.architecture.build())
+    denoiser.execution = Execution(config.resources.parts, config.resources.compile)
     stage = FlowStage(denoiser, data, config.denoiser, plan.batch, trainer.runtime)
     trainer.train(stage, steps, time_share)
     return stage.best
 
 
-def _generator(trainer: Trainer, data: Latents, plan: GeneratorPlan) -> Generator:
+def _generator(trainer: Trainer, data: Latents, plan: GeneratorPlan, config: Config) -> Generator:
     with seeded(trainer.seed, "generator"):
-        return trainer.runtime.place(Generator.around(plan.architecture, data.train))
+        generator = Generator.around(plan.architecture, data.window(0).latents)
+    generator.backbone.execution = Execution(config.resources.parts, config.resources.compile)
+    return trainer.runtime.place(generator)
 
 
-def _queries(optimizer: Optimizer, variances: Tensor, config: Config) -> QueryOptimizer:
-    shared: dict[str, Any] = {
-        "deviations": (config.match.least_deviation, config.match.most_deviation),
-        "variances": variances,
-        "amplitude": config.cf.amplitude,
-        "phase": config.cf.phase,
+def _options(trainer: Trainer, data: Latents, config: Config) -> dict[str, Any]:
+    """What every query optimizer takes."""
+    cf, classes = config.cf, len(data.classes)
+    return {
+        "count": cf.queries,
+        "amplitude": cf.amplitude,
+        "phase": cf.phase,
+        "label_queries": LabelQueries(classes, cf.queries, cf.label_reach) if classes else None,
+        "ranks": trainer.runtime.ranks,
     }
+
+
+def _tuned_queries(
+    optimizer: Optimizer, variances: Tensor, config: Config, options: dict[str, Any]
+) -> QueryOptimizer:
+    if optimizer == "ncf":
+        return NeuralQueries(len(variances), **vars(config.ncf), **options)
+    match = config.match
+    options |= {"deviations": (match.least_deviation, match.most_deviation), "variances": variances}
     if optimizer == "gaussian":
-        return GaussianQueries(len(variances), config.cf.queries, **shared)
+        return GaussianQueries(len(variances), **options)
     return KeptQueries(
         len(variances),
-        config.cf.queries,
-        steering=optimizer if config.match.steer else None,
+        steering=optimizer if match.steer else None,
         neighbours=config.cf.neighbours,
-        step_size=config.match.query_step,
-        repulsion=config.match.repulsion,
-        **shared,
+        step_size=match.query_step,
+        repulsion=match.repulsion,
+        **options,
+    )
+
+
+def _paper_queries(
+    optimizer: Optimizer, dimensions: int, config: Config, options: dict[str, Any]
+) -> QueryOptimizer:
+    if optimizer == "ncf":
+        return NeuralQueries(dimensions, **vars(config.ncf), **options)
+    return PaperQueries(
+        dimensions,
+        steering=None if optimizer == "gaussian" else optimizer,
+        neighbours=config.cf.neighbours,
+        deviation=config.paper.deviation,
+        learning_rate=config.paper.query_learning_rate,
+        **options,
     )

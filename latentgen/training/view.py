@@ -5,6 +5,7 @@ from torch import Tensor
 
 from latentgen.networks.backbones import Backbone
 from latentgen.runtime import Runtime, Stream
+from latentgen.training.latents import Latents
 
 _RIDGE = 0.01
 _FIT_BATCHES = 24
@@ -17,34 +18,49 @@ class View:
     Nearly every projection of a high-dimensional latent looks Gaussian, so its CF says little beyond the
     covariance. Projections of these features do differ, and the noise makes the comparison smooth.
 
-    Calling it gives one table of rows for each of the backbone's scales. `variances` holds each table's
-    variances, which the ridge leaves below 1.
+    Calling it gives a table (N, features) for the whole latent and, for spatial ones, another
+    (N, positions, features). `variances` holds each table's variances, which the ridge leaves below 1.
     """
 
-    def __init__(
-        self, denoiser: Backbone, latents: Tensor, time: float, batch: int, runtime: Runtime
-    ) -> None:
+    def __init__(self, denoiser: Backbone, data: Latents, time: float, batch: int, runtime: Runtime) -> None:
         self.denoiser, self.time = denoiser, time
         self.centres: list[Tensor] = []
         self.whiteners: list[Tensor] = []
         self.variances: list[Tensor] = []
-        stream = runtime.stream(0, "view")
+        stream, train = runtime.stream(0, "view"), data.window(0)
         with torch.no_grad(), runtime.autocast():
-            batches = [self._activations(stream.rows(latents, batch), stream) for _ in range(_FIT_BATCHES)]
+            batches = [self._activations(*train.draw(stream, batch), stream) for _ in range(_FIT_BATCHES)]
         for tables in zip(*batches, strict=True):
-            rows = torch.cat(tables).float()
+            rows = torch.cat(tables).flatten(0, -2).float()
             values, vectors = torch.linalg.eigh(rows.T.cov().cpu().double())
             padded = values.clamp(min=0) + _RIDGE * values.mean() + 1e-30
+            leading = slice(-_rank(data.examples) if tables[0].ndim == 2 else 0, None)
+            whitener = (vectors * padded.rsqrt())[:, leading].contiguous()
             self.centres.append(rows.mean(0).to(runtime.dtype))
-            self.whiteners.append((vectors * padded.rsqrt()).to(runtime.dtype).to(runtime.device))
-            self.variances.append((values.clamp(min=0) / padded).float())
+            self.whiteners.append(whitener.to(runtime.dtype).to(runtime.device))
+            self.variances.append((values.clamp(min=0) / padded)[leading].float())
+        runtime.ranks.adopt([*self.centres, *self.whiteners])
 
-    def __call__(self, latents: Tensor, stream: Stream) -> list[Tensor]:
-        tables = zip(self._activations(latents, stream), self.centres, self.whiteners, strict=True)
+    def __call__(self, latents: Tensor, labels: Tensor | None, stream: Stream) -> list[Tensor]:
+        tables = zip(self._activations(latents, labels, stream), self.centres, self.whiteners, strict=True)
         return [(rows - centre) @ whitener for rows, centre, whitener in tables]
 
-    def _activations(self, latents: Tensor, stream: Stream) -> list[Tensor]:
+    def _activations(self, latents: Tensor, labels: Tensor | None, stream: Stream) -> list[Tensor]:
         noised = stream.normal(*latents.shape).lerp(latents, self.time)
-        tables = self.denoiser.activations(noised, latents.new_full((1, 1), self.time))
-        most = _ROWS_PER_LATENT * len(latents)  # Neighbouring positions say much the same.
-        return [stream.rows(rows, most) if len(rows) > most else rows for rows in tables]
+        whole, *local = self.denoiser.activations(noised, latents.new_full((1, 1), self.time), labels)
+        return [whole, *(_some_positions(table, stream) for table in local)]
+
+
+def _rank(examples: int) -> int:
+    """How many principal components a set can pin down. In the rest, matching would learn its noise."""
+    return max(8, examples**2 // 50_000 + examples // 50)
+
+
+def _some_positions(table: Tensor, stream: Stream) -> Tensor:
+    """Neighbouring positions say much the same."""
+    count, positions, _ = table.shape
+    if positions <= _ROWS_PER_LATENT:
+        return table
+    chosen = stream.indices(positions, count * _ROWS_PER_LATENT).view(count, -1)
+    chosen += positions * torch.arange(count, device=table.device)[:, None]
+    return table.flatten(0, 1).index_select(0, chosen.flatten()).view(count, _ROWS_PER_LATENT, -1)

@@ -29,6 +29,7 @@ class WarmStartStage(Stage):
     name, title, reviews = "warm-start", "Warm-starting the generator", 2
     max_gradient_norm = 0.5
     pool: Tensor
+    labels: Tensor | None
 
     def __init__(
         self,
@@ -46,16 +47,24 @@ class WarmStartStage(Stage):
         shape = generator.architecture.shape
         self.slots = max(config.reuse, min(_POOL_BATCHES, _POOL_NUMBERS // (batch * math.prod(shape))))
         self.register_buffer("pool", torch.zeros(self.slots * batch, 2, *shape, device=generator.root.device))
+        labels = torch.zeros(len(self.pool), dtype=torch.long, device=self.pool.device)
+        self.register_buffer("labels", labels if generator.architecture.classes else None)
         self.optimizers = [adam(generator.parameters(), config.learning_rate)]
 
     def loss(self, stream: Stream, step: int) -> Tensor:
-        newest, age = divmod(step, self.config.reuse)
+        (newest, age), own = divmod(step, self.config.reuse), stream.ranks.share(self.batch)
         if age == 0:
-            noise = stream.normal(self.batch, *self.pool.shape[2:])
-            pairs = torch.stack([noise, solve(self.denoiser, noise, self.config.solver_steps)], 1)
-            self.pool.narrow(0, newest % self.slots * self.batch, self.batch).copy_(pairs)
-        noise, target = stream.rows(self.pool[: (newest + 1) * self.batch], self.batch).unbind(1)
-        return functional.mse_loss(self.generator(noise), target)
+            noise = stream.normal(own, *self.pool.shape[2:])
+            labels = self.selection.data.train.draw_labels(stream, own)
+            pairs = torch.stack([noise, solve(self.denoiser, noise, self.config.solver_steps, labels)], 1)
+            for pool, fresh in ((self.pool, pairs), (self.labels, labels)):
+                if pool is not None and fresh is not None:  # Every rank holds the whole pool.
+                    slot = pool.narrow(0, newest % self.slots * self.batch, self.batch)
+                    slot.copy_(stream.ranks.concatenate(fresh)[: self.batch])
+        rows = stream.indices(min(newest + 1, self.slots) * self.batch, own)
+        noise, target = self.pool.index_select(0, rows).unbind(1)
+        labels = None if self.labels is None else self.labels[rows]
+        return functional.mse_loss(self.generator(noise, labels), target)
 
     def review(self) -> dict[str, float]:
         scores = self.selection.consider(self.generator, self.name)

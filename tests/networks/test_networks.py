@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from latentgen.autoencoders import Builtin
 from latentgen.images.pixels import ImageShape
 from latentgen.networks.backbones import Architecture
-from latentgen.networks.generator import Generator, Normaliser
+from latentgen.networks.generator import Generator
+from latentgen.networks.normaliser import Normaliser
 from latentgen.networks.patches import fold_patches, unfold_patches
 
 
@@ -18,7 +19,7 @@ def test_spatial_backbone_takes_any_grid(channels, height, width):
     )
     assert torch.equal(backbone(latents, torch.rand(2, 1)), torch.zeros_like(latents))
     whole, local = backbone.activations(latents, torch.rand(1, 1))
-    assert len(whole) == 2 < len(local)
+    assert len(whole) == len(local) == 2 < local.shape[1]
 
 
 @given(st.sampled_from([1, 3]), st.integers(8, 256), st.integers(8, 256))

@@ -13,11 +13,12 @@ from latentgen.progress import silent
 from latentgen.runtime import Runtime
 from latentgen.training import recipes
 from latentgen.training.autoencoder import AutoencoderStage
-from latentgen.training.latents import Latents
+from latentgen.training.latents import Latents, Split
 from latentgen.training.loop import Trainer
 from latentgen.training.muon import orthogonalise
 from latentgen.training.plan import plan_autoencoder, plan_generator
 
+CLASSES = {"a": 50, "b": 50}
 DEVICES = [
     "cpu",
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA")),
@@ -61,10 +62,14 @@ class Watcher(Trainer):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("shape", [(6,), (2, 8, 12)])
 @pytest.mark.parametrize(("recipe", "stages"), [(recipes.tuned, 3), (recipes.paper, 1)])
-def test_generator_steps_never_wait_for_the_device(device, shape, recipe, stages, small):
+@pytest.mark.parametrize(("optimizer", "classes"), [("gnn", {}), ("gnn", CLASSES), ("ncf", CLASSES)])
+def test_generator_steps_never_wait_for_the_device(device, shape, recipe, stages, optimizer, classes, small):
     watcher = Watcher(Runtime.choose(device), 0, Path(), silent)
-    data = Latents.normalise(*torch.randn(2, 100, *shape, device=device), each_dimension=False)
-    recipe(watcher, data, plan_generator(shape, 100, "cpu", small.network, None), small, "gnn")
+    labels = torch.arange(100, device=device) % 2 if classes else None
+    data = Latents.normalise(*(Split(x, labels) for x in torch.randn(2, 100, *shape, device=device)), classes)
+    recipe(
+        watcher, data, plan_generator(shape, 100, "cpu", small.network, None, len(classes)), small, optimizer
+    )
     assert watcher.steps_done == stages
 
 

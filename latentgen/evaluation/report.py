@@ -1,0 +1,63 @@
+"""`report.html`: one file with no scripts, which loads nothing from anywhere."""
+
+import base64
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.resources import files
+from itertools import groupby
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from latentgen.evaluation.charts import Chart, chart
+from latentgen.evaluation.comparison import RADII
+from latentgen.evaluation.tables import class_table, score_table
+from latentgen.images.sheets import image_bytes
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """Images as uint8 (H, W, C). `nearest` pairs a sample with a training image and that image's name."""
+
+    samples: Sequence[tuple[np.ndarray, str | None]] = field(default_factory=list)
+    reconstructions: Sequence[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
+    nearest: Sequence[tuple[np.ndarray, np.ndarray, str]] = field(default_factory=list)
+
+
+def render(
+    result: Any, pictures: Pictures, metrics: Sequence[Mapping[str, Any]], gaps: Mapping[str, list[float]]
+) -> bytes:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.filters["png"] = _data_url
+    template = environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
+    lines = {name: list(zip(RADII, values, strict=True)) for name, values in gaps.items()}
+    page = template.render(
+        result=result,
+        scores=score_table(result),
+        classes=class_table(result),
+        pictures=pictures,
+        curves=list(_curves(metrics)),
+        gap=chart("CF gap from the held-out latents", "query radius", lines),
+    )
+    return page.encode(errors="replace")
+
+
+def _curves(metrics: Sequence[Mapping[str, Any]]) -> Iterator[Chart]:
+    def points(records: Sequence[Mapping[str, Any]], name: str) -> list[tuple[float, float]]:
+        return [(record["step"], record[name]) for record in records if np.isfinite(record.get(name, np.nan))]
+
+    for stage, group in groupby(metrics, lambda record: record["stage"]):
+        records = list(group)
+        losses = {"training": points(records, "loss"), "held out": points(records, "validation_loss")}
+        yield chart(f"Loss: {stage}", "step", losses)
+    if scored := [
+        record["validation_score"]
+        for record in metrics
+        if np.isfinite(record.get("validation_score", np.nan))
+    ]:
+        yield chart("Held-out score (lower is better)", "check", {"generator": list(enumerate(scored, 1))})
+
+
+def _data_url(image: np.ndarray) -> str:
+    return "data:image/png;base64," + base64.b64encode(image_bytes(image, "png", {})).decode()
