@@ -85,3 +85,34 @@ def encoded(_prepared):
 def trained(_prepared):
     """The default work folder, after `fit`."""
     return shutil.copytree(_prepared / "trained", Path("latentgen-work"))
+
+
+@pytest.fixture(scope="session")
+def _with_classes(tmp_path_factory):
+    """Four kinds of clothes, one with a name that must stay text."""
+    folder, data = tmp_path_factory.mktemp("classes"), np.load(ROOT / "examples" / "fashion-mnist.npz")
+    names = np.array(["", "trouser", "<b>pullover</b>", "", "", "", "", "sneaker", "bag", ""])[data["labels"]]
+    rows = np.flatnonzero(names)[:1500]
+    np.savez(folder / "clothes.npz", images=data["images"][rows], labels=names[rows])
+    options = {"workdir": folder / "work", "config": SMALL, "device": "cpu"}
+    latentgen.encode(folder / "clothes.npz", steps=200, **options)
+    latentgen.fit(steps=600, conditional=True, **options)
+    return folder / "work"
+
+
+@pytest.fixture
+def conditional(_with_classes):
+    """The default work folder, after `fit --conditional`."""
+    return shutil.copytree(_with_classes, Path("latentgen-work"))
+
+
+@pytest.fixture(scope="session")
+def download():
+    def weights(repository):
+        try:
+            pytest.importorskip("huggingface_hub").hf_hub_download(repository, "model.safetensors")
+        except OSError:
+            pytest.skip(f"{repository} cannot be downloaded")
+        return repository
+
+    return weights

@@ -56,3 +56,17 @@ def test_any_text_parses_or_gets_a_clear_error(text):
 def test_the_manual_lists_every_default(root):
     listing = re.search(r"```toml\n(.*?)```", (root / "docs" / "configuration.md").read_text(), re.DOTALL)
     assert tomllib.loads(listing[1]) == asdict(Config())
+
+
+@given(
+    st.sampled_from([(name, key) for name, table in asdict(Config()).items() for key in table]),
+    st.sampled_from(
+        ["1", "0", "-1", "0.5", "1e99", "nan", "true", '"2"', "[1]", "{a = 1}", "1979-05-27", ""]
+    ),
+)
+def test_any_value_is_taken_as_written_or_gets_a_clear_error(place, text):
+    Path("c.toml").write_text(content := f"[{place[0]}]\n{place[1]} = {text}")
+    try:
+        assert asdict(load_config("c.toml"))[place[0]][place[1]] == tomllib.loads(content)[place[0]][place[1]]
+    except InputError as error:
+        assert place[1] in str(error) or not text

@@ -29,11 +29,8 @@ def test_own_training_loop_example_learns_the_ring(root):
     assert spread < 0.3  # A Gaussian's is 0.69.
 
 
-def test_quality_benchmark_scores_every_contender(root, encoded):
-    try:
-        pytest.importorskip("huggingface_hub").hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
-    except OSError:
-        pytest.skip("the judge cannot be downloaded")
+def test_quality_benchmark_scores_every_contender(root, encoded, download):
+    download("timm/resnet18.a1_in1k")
     output = python(root, "-m", "benchmarks.quality", encoded, "--time-limit", "2s", "--samples", "100")
     scores = json.loads(Path("benchmark-results/scores.json").read_text())
     for name in ("gnn", "mixture-10", "flow"):
@@ -49,3 +46,13 @@ def test_own_autoencoder_example(root):
 def test_other_latents_example(root):
     output = python(root, root / "examples" / "other_latents.py", "200")
     assert float(re.search(r"\d\.\d+", output)[0]) < 0.3
+
+
+def test_the_ci_example_gates_and_ships_a_sampler(root, photos, download):
+    download("facebook/dinov2-small")
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    for gate, status in (("1", 3), ("1e6", 0)):
+        command = [root / "examples" / "ci" / "train.sh", photos, "--steps", "9"]
+        assert subprocess.run(command, env={**os.environ, "PATH": path, "MAX_FD": gate}).returncode == status
+        assert json.loads(Path("scores.json").read_text())["run"] == "run-1"
+        assert Path("sampler.safetensors").exists() == (status == 0)

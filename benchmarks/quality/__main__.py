@@ -44,18 +44,21 @@ def main() -> None:
     parser.add_argument(
         "--time-limit", help="by default, latentgen's own budget, whose time the peers then get"
     )
+    parser.add_argument("--steps", type=int, help="for latentgen, in place of --time-limit")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--conditional", action="store_true")
     parser.add_argument("--config")
     options = parser.parse_args()
     judge, conditional = shared.judge(options), options.conditional
-    limit, config = parse_budget(None, options.time_limit), load_config(options.config)
+    limit, config = parse_budget(options.steps, options.time_limit), load_config(options.config)
     results: dict[str, list[dict[str, float]]] = {
         n: [] for n in CONTENDERS if n in options.only + options.once
     }
     for seed in options.seeds:
         labels = judge.labels.tolist() if conditional else None
-        trial = Trial(options.workdir, options.runtime, config, limit, seed, judge.samples, labels)
+        trial = Trial(
+            options.workdir, options.runtime, config, limit, seed, judge.samples, labels, options.steps
+        )
         for name in (name for name in results if name in options.only or not results[name]):
             matched = name in ("flow", "maf") and limit is None and results.get("gnn")
             entries = CONTENDERS[name](

@@ -35,12 +35,14 @@ def ours(trial: Trial, optimizer: str = "gnn", recipe: str = "tuned", **tables: 
             (checkpoints / name).write_bytes(data)
 
         def keep(event: object) -> None:
+            trial.progress(event)
             if not shared and getattr(event, "task", None) == MatchStage.title:
                 shared.update({file.name: file.read_bytes() for file in checkpoints.iterdir()})
 
         fitted = latentgen.fit(
             workdir=folder,
             name="trial",
+            steps=trial.steps,
             config=config,
             device=device,
             conditional=bool(trial.labels),

@@ -8,6 +8,7 @@ from torch import Tensor
 from latentgen.api.dataset import Dataset
 from latentgen.api.workdir import Workdir
 from latentgen.config import Config
+from latentgen.progress import Progress, silent
 from latentgen.runtime import Runtime
 from latentgen.training.latents import Latents
 
@@ -26,6 +27,8 @@ class Trial:
     seed: int
     samples: int
     labels: list[str] | None = None
+    steps: int | None = None
+    progress: Progress = silent
     stages: dict[str, bytes] = field(default_factory=dict)
 
     def data(self, runtime: Runtime) -> tuple[Latents, Tensor | None]:

@@ -8,9 +8,11 @@ import torch
 
 import latentgen
 from latentgen import InputError, LatentgenError
+from latentgen.api.dataset import Dataset
 from latentgen.api.workdir import Workdir
 from latentgen.config import NetworkConfig
 from latentgen.progress import Advance
+from latentgen.runtime import Runtime
 
 
 @pytest.fixture
@@ -142,3 +144,42 @@ def test_two_writers_cannot_share_a_work_folder(trained, fit):
         with pytest.raises(LatentgenError, match="Another latentgen command"):
             fit()
         assert latentgen.sample(1).count == 1
+
+
+def test_heavy_tails_do_not_spoil_the_other_dimensions(fit):
+    random = np.random.default_rng(0)
+    import_latents(latents := np.stack([random.standard_cauchy(4000), random.uniform(-1, 1, 4000)], 1))
+    fit(steps=500)
+    drawn, shares = latentgen.load("latentgen-work").latents(4000), [0.1, 0.3, 0.5, 0.7, 0.9]
+    np.testing.assert_allclose(
+        np.quantile(drawn, shares, 0), np.quantile(latents, shares, 0), rtol=0.3, atol=0.2
+    )
+
+
+def test_a_cache_larger_than_the_memory_allowed_is_read_in_turns(small):
+    np.savez("z.npz", latents=np.random.default_rng(0).normal(size=(1000, 1024)), labels=np.arange(1000) % 3)
+    latentgen.encode(latents="z.npz")
+    dataset = Dataset.open(Workdir(None), conditional=True)
+    data = dataset.latents(Runtime.choose("cpu"), megabytes=1)
+    assert data.train.latents.nbytes <= 1 << 20
+    whole, seen = dataset.cache.gather(dataset.train)[:, 0], set()
+    for number in range(data.windows.count, 0, -1):
+        window = data.window(number)
+        gaps, rows = torch.cdist(data.normaliser.restore(window.latents), whole).min(1)
+        assert gaps.max() < 0.1
+        assert [list(data.classes)[i] for i in window.labels] == [
+            dataset.names[dataset.train[i]] for i in rows
+        ]
+        seen |= set(rows.tolist())
+    assert len(seen) == len(whole)
+    config = replace(small, resources=replace(small.resources, latent_megabytes=1))
+    assert latentgen.fit(steps=500, config=config).steps > 200
+
+
+def test_metrics_reach_tensorboard(encoded, fit):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    result = fit(tensorboard="logs")
+    logged = events.EventAccumulator(f"logs/{result.run}").Reload().Scalars("Learning the latents/loss")
+    assert [event.value for event in logged] == pytest.approx(
+        [r["loss"] for r in log(result) if r["stage"] == "denoiser"]
+    )

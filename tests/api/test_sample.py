@@ -94,3 +94,14 @@ def test_bad_sampler_files_get_a_clear_error(trained):
     for name, message in messages.items():
         with pytest.raises(InputError, match=message):
             latentgen.load(name)
+
+
+def test_truncation_narrows_and_a_path_keeps_the_spread(trained):
+    sampler = latentgen.load(trained)
+    assert sampler.latents(500, truncation=0.5).std(0).mean() < 0.8 * sampler.latents(500).std(0).mean()
+    noise = sampler.draws(frames=4).block(0, 4000)[0]
+    assert noise[2::4].std() == pytest.approx(1, abs=0.03)
+    assert np.array_equal(noise[4], sampler.draws().block(1, 1)[0][0])
+    latentgen.sample(4, truncation=0.5)
+    with pytest.raises(InputError, match="--overwrite"):
+        latentgen.sample(4)

@@ -86,3 +86,33 @@ def test_help_imports_no_heavy_library():
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "numpy", "PIL", "rich"}
+
+
+def test_a_closed_pipe_is_no_failure(trained):
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert subprocess.run([*COMMAND, "sample", "-n", "2"], stdout=writer, stderr=writer).returncode == 0
+    assert Path("samples/000001.png").exists()
+
+
+def test_the_environment_gives_defaults_and_every_command_checks_its_config(trained):
+    result = run("sample", "-n", "1", "--json", LATENTGEN_SEED="5", LATENTGEN_QUIET="1")
+    assert (json.loads(result.stdout)["seed"], result.stderr) == (5, "")
+    Path("c.toml").write_text("[cf]\nquerys = 3")
+    assert "Did you mean queries" in run("info", "--config", "c.toml").stderr
+
+
+def test_version_and_shell_completion():
+    assert run("--version").stdout.startswith("latentgen 0.")
+    words = {"COMP_WORDS": "latentgen fit --cond", "COMP_CWORD": "2"}
+    assert run(_LATENTGEN_COMPLETE="complete_bash", **words).stdout.split() == ["--conditional"]
+
+
+@pytest.mark.parametrize("no_colour", ["", "1"])
+def test_a_terminal_gets_colour_unless_it_says_no(trained, no_colour):
+    ours, theirs = os.openpty()
+    environment = {**os.environ, "TERM": "xterm-256color", "NO_COLOR": no_colour}
+    subprocess.run([*COMMAND, "sample", "-n", "2"], stderr=theirs, env=environment, check=True)
+    shown = os.read(ours, 1 << 16).decode()
+    assert "Sampling" in shown
+    assert ("\x1b[38;" in shown) != bool(no_colour)

@@ -1,6 +1,8 @@
 """Properties of a single training step, for every stage and on every device that is present."""
 
+import copy
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,8 +11,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from latentgen.autoencoders import Builtin
 from latentgen.images.pixels import ImageShape
+from latentgen.networks.backbones import Architecture
 from latentgen.progress import silent
-from latentgen.runtime import Runtime
+from latentgen.runtime import Runtime, Stream, seeded
 from latentgen.training import recipes
 from latentgen.training.autoencoder import AutoencoderStage
 from latentgen.training.latents import Latents, Split
@@ -93,3 +96,63 @@ def test_muon_flattens_the_singular_values(shape):
     )
     assert values.min() > 0.3
     assert values.max() < 1.7
+
+
+class Recorder(Trainer):
+    """Notes each stage's first gradient."""
+
+    def train(self, stage, steps, time_share=1.0):
+        with torch.no_grad(), seeded(0):
+            for parameter in stage.optimizers[0].param_groups[0]["params"]:
+                parameter += 0.05 * torch.randn_like(parameter)
+        stage.loss(self.runtime.stream(0), 0).backward()
+        self.gradients.append([p.grad for p in stage.optimizers[0].param_groups[0]["params"]])
+        stage.zero_grad()
+
+
+@pytest.mark.parametrize("shape", [(6,), (2, 8, 12)])
+def test_a_batch_in_parts_has_the_gradient_of_the_whole(shape, small):
+    data, found = Latents.normalise(*map(Split, torch.randn(2, 100, *shape))), []
+    for parts in (1, 3):
+        recorder = Recorder(Runtime.choose("cpu", "fp32"), 0, Path(), silent)
+        found.append(recorder.__dict__.setdefault("gradients", []))
+        config = replace(small, resources=replace(small.resources, parts=parts))
+        recipes.tuned(recorder, data, plan_generator(shape, 100, "cpu", small.network, None), config, "gnn")
+    torch.testing.assert_close(*found, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize("architecture", [Architecture((6,), 8, 1, 0), Architecture((2, 8, 12), 8, 1, 8, 3)])
+def test_networks_compile_without_a_graph_break(architecture):
+    backbone, latents = architecture.build(), torch.randn(4, *architecture.shape)
+    inputs = latents, torch.rand(4, 1), torch.arange(4) % 3 if architecture.classes else None
+    for job in (backbone.forward, backbone.activations):
+        torch.testing.assert_close(
+            torch.compile(job, fullgraph=True, backend="aot_eager")(*inputs), job(*inputs)
+        )
+
+
+class Elsewhere(Trainer):
+    """Steps on the meta device, which refuses to mix with the host's tensors or to be read back."""
+
+    def train(self, stage, steps, time_share=1.0):
+        there = copy.deepcopy(stage).to("meta")
+        holder = getattr(there, "selection", there)
+        holder.data.train = Split(holder.data.train.latents.to("meta"))
+        if view := getattr(holder, "features", None):
+            view.denoiser.to("meta")
+            view.centres, view.whiteners = (
+                [t.to("meta") for t in ts] for ts in (view.centres, view.whiteners)
+            )
+        loss = there.loss(Stream(torch.Generator(), torch.device("meta")), 0)
+        loss.backward()
+        self.steps_done += loss.is_meta
+
+
+@pytest.mark.parametrize("shape", [(6,), (2, 8, 12)])
+def test_a_step_makes_every_tensor_on_its_own_device(shape, small):
+    data, trainer = (
+        Latents.normalise(*map(Split, torch.randn(2, 100, *shape))),
+        Elsewhere(Runtime.choose("cpu", "fp32"), 0, Path(), silent),
+    )
+    recipes.tuned(trainer, data, plan_generator(shape, 100, "cpu", small.network, None), small, "gnn")
+    assert trainer.steps_done == 3

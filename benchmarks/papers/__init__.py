@@ -1,0 +1,1 @@
+"""Experiments of CF-GO-Net and CCF-GAN that need no work folder."""

@@ -1,0 +1,69 @@
+"""Whether the held-out score by which `fit` keeps a generator ranks generators as image FD does."""
+
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from scipy.stats import spearmanr
+
+from benchmarks import options as shared
+from benchmarks.quality.judge import Judge
+from benchmarks.report import table
+from latentgen.api.dataset import Dataset
+from latentgen.api.verdict import read_metrics
+from latentgen.config import Config
+from latentgen.progress import silent
+from latentgen.training import recipes
+from latentgen.training.loop import Trainer
+from latentgen.training.plan import plan_generator
+from latentgen.training.stage import Stage
+
+
+def row(whole: Dataset, judge: Judge, examples: int, steps: int | None) -> list[str]:
+    runtime, config, excesses = judge.runtime, Config(), []
+    data = replace(whole, train=whole.train[:examples], validation=whole.validation[: examples // 8]).latents(
+        runtime
+    )
+
+    def excess(selection: recipes.Selection, generator: recipes.Generator) -> float:
+        return judge.score(data.normaliser.restore(selection.draw(generator, judge.samples, None)).cpu())[
+            "excess"
+        ]
+
+    def review(stage: Stage, step: int) -> None:
+        if hasattr(stage, "selection"):
+            excesses.append(excess(stage.selection, getattr(stage, "average", stage.generator)))
+
+    with tempfile.TemporaryDirectory() as folder:
+        plan = plan_generator(data.shape, data.examples, runtime.tier, config.network, steps)
+        selection = recipes.tuned(
+            Trainer(runtime, 0, Path(folder), silent, on_review=review), data, plan, config, "gnn"
+        )
+        scores = [
+            record["validation_score"]
+            for record in read_metrics(Path(folder))
+            if "validation_score" in record
+        ]
+    print(examples, scores, excesses, file=sys.stderr, flush=True)
+    figures = (
+        spearmanr(scores, excesses).statistic,
+        excess(selection, selection.best),
+        min(excesses),
+        max(excesses),
+    )
+    return [f"{data.examples:,}", *(f"{figure:.2f}" for figure in figures)]
+
+
+def main() -> None:
+    parser = shared.parser(__doc__)
+    parser.add_argument("--examples", nargs="+", type=int, default=[800, 3000, 24_000])
+    parser.add_argument("--steps", type=int)
+    options = parser.parse_args()
+    judge, dataset = shared.judge(options), Dataset.open(options.workdir, conditional=False)
+    rows = (row(dataset, judge, examples, options.steps) for examples in options.examples)
+    print(table(["Training latents", "Rank correlation", "Excess FD kept", "Best seen", "Worst seen"], rows))
+
+
+if __name__ == "__main__":
+    main()

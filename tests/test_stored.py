@@ -1,0 +1,104 @@
+"""Files of format version 1 stay readable, and files with wrong headers are refused."""
+
+import copy
+import resource
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+import latentgen
+from latentgen import InputError, storage
+from latentgen.progress import Notice
+
+FIXTURES = Path(__file__).with_name("format-1")
+OPTIONS = {"config": FIXTURES / "settings.toml", "device": "cpu", "precision": "fp32"}
+
+
+@pytest.mark.parametrize("name", ["work", "sampler.safetensors"])
+def test_version_1_gives_the_images_that_it_gave(name):
+    images = latentgen.load(FIXTURES / name, device="cpu", precision="fp32").sample(4, seed=7)
+    np.testing.assert_allclose(images, np.load(FIXTURES / "seed-7.npy"), atol=1e-4)
+
+
+def test_a_version_1_work_folder_is_continued(clothes):
+    shutil.copytree(FIXTURES / "work", "latentgen-work")
+    np.save("clothes.npy", clothes[:100])
+    assert latentgen.encode("clothes.npy").encoded == 0
+    assert not latentgen.fit(steps=30, **OPTIONS).trained
+    assert latentgen.export().path.read_bytes() == (FIXTURES / "sampler.safetensors").read_bytes()
+    events = []
+    assert latentgen.fit(steps=30, seed=1, progress=events.append, **OPTIONS).run == "run-2"
+    assert "resuming at step" in next(event.text for event in events if isinstance(event, Notice))
+    np.save("clothes.npy", clothes[:110])
+    assert latentgen.encode("clothes.npy").encoded == 10
+
+
+def places(value, path=()):
+    for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+        yield (*path, key)
+        yield from places(inner, (*path, key)) if isinstance(inner, dict | list) else ()
+
+
+def write_changed(path, value):
+    header = inner = copy.deepcopy(HEADER)
+    for key in path[:-1]:
+        inner = inner[key]
+    inner[path[-1]] = value
+    storage.write_tensors(Path("changed"), "sampler", header, TENSORS)
+
+
+HEADER, TENSORS = storage.read_tensors(FIXTURES / "sampler.safetensors", "sampler")
+ATOMS = st.sampled_from([None, True, -1, 0, 1, 3, 10**9, 10**30, 0.5, "", "timm", "diffusers"])
+
+
+@settings(max_examples=200, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.sampled_from([*places(HEADER), ("classes",)]),
+    ATOMS | st.lists(ATOMS | st.lists(ATOMS, max_size=2), max_size=3),
+)
+def test_any_header_works_or_gets_a_clear_error(path, value):
+    write_changed(path, value)
+    try:
+        assert latentgen.load("changed", device="cpu").sample(1).isfinite().all()
+    except InputError as error:
+        assert "changed" in str(error) or "decode" in str(error) or "autoencoder" in str(error)
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        (("generator", "blocks"), 10**9),
+        (
+            ("decoder",),
+            {
+                **HEADER["decoder"],
+                "family": "diffusers",
+                "config": {"class": "AutoencoderKL", "model": {"layers_per_block": 10**9}},
+            },
+        ),
+        (
+            ("decoder",),
+            {
+                **HEADER["decoder"],
+                "family": "diffusers",
+                "config": {"class": "AutoencoderKL", "model": {"block_out_channels": [1 << 20]}},
+            },
+        ),
+    ],
+)
+def test_an_absurd_network_is_refused_under_a_memory_cap(path, value):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (3 << 30, 3 << 30))
+        resource.setrlimit(resource.RLIMIT_CPU, (120, 120))
+
+    write_changed(path, value)
+    words = [sys.executable, "-m", "latentgen", "sample", "--model", "changed", "--device", "cpu"]
+    done = subprocess.run(words, capture_output=True, text=True, preexec_fn=cap)
+    assert done.returncode == 2
+    assert "do not match its header" in done.stderr
