@@ -12,7 +12,7 @@ demo: .venv/installed
 	@echo "Open demo/samples-sheet.png"
 
 test: .venv/installed-dev
-	"$(BIN)/pytest"
+	"$(BIN)/pytest" -n auto --maxprocesses 4
 
 lint: .venv/installed-dev
 	"$(BIN)/ruff" check .

@@ -45,9 +45,8 @@ def main() -> None:
         json.dumps([[*point, excess] for point, excess in found.items()])
     )
     print(f"{hardware(options.runtime)}. Excess FD; the mixture of 10 has {peer:.2f}.")
-    print(
-        f"{sum(excess < peer for excess in found.values())} of {len(found)} beat it, and {diverged} diverged.\n"
-    )
+    better = sum(excess < peer for excess in found.values())
+    print(f"{better} of {len(found)} beat it, and {diverged} diverged.\n")
     rows = ([w, b, *(f"{found[w, b, r]:.2f}" for r in RATES)] for w, b in product(WIDTHS, BATCHES))
     print(table(["Width", "Batch", *(f"Rates x {factor}" for factor in RATES)], rows))
 

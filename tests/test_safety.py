@@ -111,7 +111,7 @@ def test_a_read_only_folder_still_samples_and_refuses_to_train(trained):
     )
     subprocess.run(["chmod", "-R", "u+w", trained], check=True)
     assert (sampled.returncode, fitted.returncode) == (0, 1)
-    assert "Permission denied: latentgen-work" in fitted.stderr
+    assert f"Permission denied: {trained.resolve()}" in fitted.stderr
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ SURFACES, QUERIES, NEIGHBOURS, BATCH = 1000, 64, 8, 32
 
 
 def surfaces() -> tuple[Tensor, Tensor]:
-    """Means from N(0, I), and covariance roots of any orientation with deviations log-uniform in 0.05 to 1."""
+    """Means from N(0, I), and covariance roots at any angle, with deviations log-uniform in 0.05 to 1."""
     axes = (
         torch.linalg.qr(torch.randn(SURFACES, 2, 2)).Q * (math.log(0.05) * torch.rand(SURFACES, 1, 2)).exp()
     )

@@ -102,7 +102,7 @@ class KeptQueries(GaussianQueries):
         features = [self.recent_gaps, self.recent_gaps.clamp(min=1e-4).log(), ascent.norm(dim=1), self.radii]
         if not self.network.graph:
             return ascent * self.network(_standardised(features)).tanh().exp2()
-        cosines = (self.directions @ self.directions.T).float().fill_diagonal_(0) / self.dimensions
+        cosines = (self.directions @ self.directions.T).to(ascent.dtype).fill_diagonal_(0) / self.dimensions
         closest, nearest = cosines.abs().topk(self.neighbours)
         closeness = closest.mean(1)
         size, share = self.network(_standardised([*features, closeness]), nearest).tanh().chunk(2, 1)

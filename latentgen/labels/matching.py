@@ -63,7 +63,7 @@ def _loose_parts(path: str) -> list[str]:
 
 
 def _loose(text: str) -> str:
-    return unicodedata.normalize("NFC", text).casefold().strip()
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
 def _stem(file: str) -> str:

@@ -16,6 +16,8 @@ from latentgen.errors import InputError
 Row = list[str]
 _DELIMITERS = "\t;,|"
 _SAMPLED = 1 << 16
+# Padding, terminal colours, code fences, and comments above JSON.
+_LITTER = re.compile(r"\x00|\x1b\[[\d;]*m|^```\w*\r?$|\A(?:(?:#|//).*\n)+(?=[{\[])", re.MULTILINE)
 
 
 def read_rows(path: Path) -> list[Row]:
@@ -32,7 +34,7 @@ def read_rows(path: Path) -> list[Row]:
     decoded = charset_normalizer.from_bytes(path.read_bytes(), threshold=1, cp_isolation=encodings).best()
     if decoded is None:
         raise InputError(f"--labels {path} is not text in a usual encoding. Save it as CSV in UTF-8.")
-    text = str(decoded).strip("\ufeff\x1a")
+    text = _LITTER.sub("", str(decoded).strip("\ufeff\x1a"))
     try:
         rows = _from_json(path, text) if re.match(r'\s*(\[\s*)?\{\s*"', text) else _from_delimited(text)
     except csv.Error as error:

@@ -81,7 +81,7 @@ def train_denoiser(
 
 def _generator(trainer: Trainer, data: Latents, plan: GeneratorPlan, config: Config) -> Generator:
     with seeded(trainer.seed, "generator"):
-        generator = Generator.around(plan.architecture, data.window(0).latents)
+        generator = Generator.around(plan.architecture, data.window(0).latents, data.train.labels)
     generator.backbone.execution = Execution(config.resources.parts, config.resources.compile)
     return trainer.runtime.place(generator)
 

@@ -36,6 +36,8 @@ def labels(data, column=None, names=NAMES):
         ",file,kind\n" + "".join(f'{i + 1},{file},"{label}"\n' for i, (file, label) in enumerate(ROWS)),
         "\n".join(json.dumps({"file_name": file, "text": "x", "label": label}) for file, label in ROWS),
         json.dumps(dict(ROWS)),
+        f"```json\n{json.dumps(dict(ROWS), ensure_ascii=False)}\n```\n".replace("é [", "é\xa0["),
+        CLEAN.replace("001.jpg,cat", "001.jpg,\x1b[32mcat\x1b[0m"),
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(data):

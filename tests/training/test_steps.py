@@ -149,7 +149,10 @@ class Elsewhere(Trainer):
 
 
 @pytest.mark.parametrize("shape", [(6,), (2, 8, 12)])
-def test_a_step_makes_every_tensor_on_its_own_device(shape, small):
+def test_a_step_makes_every_tensor_on_its_own_device(shape, small, monkeypatch):
+    autocast = torch.autocast  # It does not know the meta device.
+    monkeypatch.setattr(torch, "autocast", lambda kind, *rest, **options: autocast("cpu", *rest, **options))
+    monkeypatch.setattr(torch, "is_autocast_enabled", lambda kind: False)
     data, trainer = (
         Latents.normalise(*map(Split, torch.randn(2, 100, *shape))),
         Elsewhere(Runtime.choose("cpu", "fp32"), 0, Path(), silent),
