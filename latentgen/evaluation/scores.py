@@ -87,7 +87,8 @@ def nearest_distance(points: Tensor, others: Tensor, rank: int = 1) -> Tensor:
 def nearest(points: Tensor, pieces: Iterable[tuple[Tensor, Tensor]], count: int) -> tuple[Tensor, Tensor]:
     """The distances and numbers of each point's `count` nearest, among pieces of numbers and their points."""
     points = points.flatten(1)
-    centre = points.nanmedian(0).values  # The matrix form of the distance loses digits far from the origin.
+    # The matrix form of the distance loses digits far from the origin.
+    centre = points.nan_to_num(0, 0, 0).sum(0) / max(1, len(points))
     best = points.new_full((len(points), count), torch.inf)
     which, blocks = torch.zeros_like(best, dtype=torch.long), (points - centre).split(_BLOCK)
     for numbers, others in pieces:

@@ -47,5 +47,5 @@ def natural_order(name: str) -> list[tuple[int, str]]:
 
 def _text(value: object) -> str | None:
     text = value.decode(errors="replace") if isinstance(value, bytes) else "" if value is None else str(value)
-    text = " ".join(unicodedata.normalize("NFC", text).split())
+    text = " ".join(unicodedata.normalize("NFC", text.encode(errors="backslashreplace").decode()).split())
     return None if text.lower() in _BLANK else re.sub(r"^(-?\d+)[.,]00?$", r"\1", text)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from latentgen.networks.backbones import Architecture
 
-_MAX_DENSE, _SURVEYED = 2048, 500_000
+_MAX_DENSE, _SURVEYED_NUMBERS = 2048, 1 << 26
 # A mean is drawn towards 0 by this many examples, so that a class of one does not record that one.
 _PRIOR_EXAMPLES = 2
 
@@ -41,7 +41,7 @@ class Generator(nn.Module):
         flat = latents.flatten(1)
         generator = cls(architecture, dense=flat.shape[1] <= min(_MAX_DENSE, len(flat) // 4))
         if generator.means is not None and labels is not None:
-            flat, labels = flat[:_SURVEYED].cpu(), labels[:_SURVEYED].cpu()
+            flat, labels = (rows[: _SURVEYED_NUMBERS // flat.shape[1]].cpu() for rows in (flat, labels))
             sizes = labels.bincount(minlength=architecture.classes)
             generator.means.index_add_(0, labels, flat).div_(sizes[:, None] + _PRIOR_EXAMPLES)
             flat = flat - generator.means[labels]

@@ -31,6 +31,10 @@ def test_nearest_distance_is_exact_across_blocks_and_far_from_the_origin(rank):
     torch.testing.assert_close(scores.nearest_distance(points, others, rank), expected, atol=1e-3, rtol=1e-3)
 
 
+def test_no_points_have_no_distances():
+    assert scores.nearest_distance(torch.zeros(0, 3), torch.randn(5, 3)).shape == (0,)
+
+
 def test_copy_rate_catches_a_minority_that_novelty_misses():
     train, unseen, fresh = torch.randn(3, 2000, 16)
 
