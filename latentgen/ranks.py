@@ -1,5 +1,6 @@
 """The processes that share a job under `torchrun`. With one process, nothing here communicates."""
 
+import atexit
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -36,6 +37,7 @@ class Ranks:
                 return cls()
             backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
             distributed.init_process_group(backend, timeout=_STEP_TIMEOUT)
+            atexit.register(_leave)
         return cls(distributed.get_rank(), distributed.get_world_size())
 
     @property
@@ -112,6 +114,13 @@ SOLO = Ranks()
 def _host_group() -> Any:
     """Ranks may wait here for as long as the leader trains an autoencoder."""
     return distributed.new_group(backend="gloo", timeout=_LEADER_TIMEOUT)
+
+
+def _leave() -> None:
+    """gloo's threads abort the process if they outlive the interpreter."""
+    _host_group.cache_clear()
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
 
 
 @contextmanager

@@ -85,7 +85,7 @@ def _label_column(
     if long := next((row for row in rows if any(row[max(width, len(header)) :])), None):
         raise InputError(
             f"In {path}, the row that begins {long[0]} has more cells than the others. "
-            "Each row needs a file name and a label, with quotation marks around any that holds the separator."
+            "Each row needs a file name and a label, in quotation marks if they hold the separator."
         )
     used = [i for i in range(width) if i != files and any(row[i] for row in rows if len(row) > i)]
     titles = {(header[i] if i < len(header) else "") or str(i + 1): i for i in used}

@@ -6,6 +6,7 @@ from torch import Tensor, nn
 _SURVEYED = 1 << 22
 # A dimension has heavy tails if they reach this many times as far as 98% of its values do.
 _HEAVY = 4
+_QUANTILES = (0.01, 0.25, 0.5, 0.75, 0.99)
 _LEAST_SHARE = 0.2
 
 
@@ -34,9 +35,10 @@ class Normaliser(nn.Module):
         least, most = latents.aminmax(dim=0)
         varies = most > least
         ranked = latents[: max(256, _SURVEYED // latents[0].numel())].sort(0).values
-        low, median, high = (ranked[round(share * (len(ranked) - 1))] for share in (0.01, 0.5, 0.99))
-        knee, reach = torch.maximum(high - median, median - low), torch.maximum(most - median, median - least)
-        heavy = (reach > _HEAVY * knee) & (knee > 0)
+        low, lower, median, upper, high = (ranked[round(share * (len(ranked) - 1))] for share in _QUANTILES)
+        bulk, reach = torch.maximum(high - median, median - low), torch.maximum(most - median, median - least)
+        heavy = (reach > _HEAVY * bulk) & (bulk > 0)
+        knee = torch.maximum((upper - lower) / 2, bulk / 32)
         self.centre.copy_(torch.where(heavy | ~varies, median, latents.mean(0)))
         if heavy.any():
             self.tails = torch.stack([torch.where(heavy, knee, 4 * reach + 1), 4 * reach + 1e-30])

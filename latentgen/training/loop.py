@@ -124,13 +124,10 @@ class _Attempt:
         factor = min((at.step + 1) / _WARM_UP_STEPS, 1, 1.5 * (1 - before)) * _RETREAT_FACTOR**at.retreats
         loss = self.trainer.step(stage, at.step, [rate * factor for rate in self.rates])
         at.step += 1
-        at.seconds, stop = self.ranks.most(time.monotonic() - self.begun, len(signals))
+        at.seconds = self.ranks.most(time.monotonic() - self.begun)[0]
         at.fraction = min(1, at.step / self.steps if self.seconds is None else at.seconds / self.seconds)
         review, log = (int(at.fraction * n) > int(before * n) for n in (stage.reviews, _LOG_LINES))
-        save = stop or at.seconds - self.saved.seconds > _CHECKPOINT_SECONDS
-        if (review or log or save) and self._diverged(loss):
-            self._retreat()
-        elif review or log:
+        if (review or log) and self._stays(loss):
             self._record(float(loss), review=review)
         at = self.at
         if at.step == _WARM_UP_STEPS and self.seconds is None:
@@ -138,14 +135,19 @@ class _Attempt:
         self.trainer.progress(
             Advance(stage.title, 1 if at.finished else at.fraction, at.step, "steps", self.metrics)
         )
-        if at.finished or save:
-            self.ranks.lead(lambda: Checkpoint.take(stage, at).write(self.path))
-            self.saved = replace(at)
+        stop = self.ranks.most(len(signals))[0]
+        if at.finished or stop or at.seconds - self.saved.seconds > _CHECKPOINT_SECONDS:
+            self._stays(torch.zeros(()))
+            self.ranks.lead(lambda: Checkpoint.take(stage, self.at).write(self.path))
+            self.saved = replace(self.at)
         return not stop
 
-    def _diverged(self, loss: torch.Tensor) -> bool:
+    def _stays(self, loss: torch.Tensor) -> bool:
+        """Whether the loss and the weights are finite. If they are not, the stage goes back."""
         total = sum(parameter.detach().sum() for parameter in self.stage.parameters()) + loss
-        return bool(self.ranks.most(not math.isfinite(total))[0])
+        if diverged := self.ranks.most(not math.isfinite(total))[0]:
+            self._retreat()
+        return not diverged
 
     def _retreat(self) -> None:
         title, failed = self.stage.title, self.at

@@ -21,7 +21,10 @@ _SLACK = 0.15
 
 
 class Selection(nn.Module):
-    """Scores candidates by their energy distance from the validation latents, in `features`.
+    """Scores candidates by their mean energy distance from validation and training latents, in `features`.
+
+    On a small set, the denoiser's features tell the two splits apart by more than they tell good samples
+    from bad. Validation alone would then favour any generator that had not learned the data's features.
 
     Every candidate meets the same noise and classes. One that copies loses to any that does not, and two
     that copy are ranked by how much.
@@ -38,8 +41,9 @@ class Selection(nn.Module):
         self.best = copy.deepcopy(generator).requires_grad_(False)
         self.register_buffer("record", torch.tensor([math.inf, 0.0, 1.0, 0.0, math.inf], dtype=torch.float64))
         self.count = min(_SCORE_BATCHES * batch, max(batch, _SCORE_ROWS))
-        held_out = data.validation[torch.arange(self.count) % len(data.validation)]
-        self.labels, self.reference = held_out.labels, self._tables(held_out, "reference")
+        splits = [split[torch.arange(self.count) % len(split)] for split in (data.validation, data.window(0))]
+        self.labels = splits[0].labels
+        self.references = [self._tables(split, "reference") for split in splits]
         self.copies = CopyCheck(data)
         self.consider(generator, "gaussian")
 
@@ -59,8 +63,9 @@ class Selection(nn.Module):
     @torch.no_grad()
     def consider(self, generator: Generator, origin: str) -> dict[str, float]:
         samples = self.draw(generator, self.count, self.labels)
-        pairs = zip(self._tables(Split(samples, self.labels), "samples"), self.reference, strict=True)
-        score = sum(energy_distance(*pair) for pair in pairs)
+        tables = self._tables(Split(samples, self.labels), "samples")
+        pairs = (pair for reference in self.references for pair in zip(tables, reference, strict=True))
+        score = sum(energy_distance(*pair) for pair in pairs) / len(self.references)
         copying = self.copies.measure(samples, lambda labels: self.draw(generator, len(labels), labels))
         theirs, ours = self.copies.violation(copying), self.copies.violation(self.copying)
         least = float(self.record[4]) if theirs == ours else math.inf

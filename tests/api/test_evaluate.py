@@ -92,7 +92,8 @@ def test_a_sampler_that_drops_half_the_classes_fails_the_recall_gate(small):
     assert all(scores["precision"] > 0.7 and "fd" in scores for scores in sound.classes.values())
 
     def merge(header, tensors):
-        tensors["generator.backbone.classes.weight"][2:] = tensors["generator.backbone.classes.weight"][:2]
+        for name in ("generator.backbone.classes.weight", "generator.means"):
+            tensors[name][2:] = tensors[name][:2]
         return tensors
 
     edit_generator(merge)
