@@ -33,7 +33,7 @@ def describe(points: Tensor, labels: Tensor) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=4000)
+    parser.add_argument("--steps", type=int, default=16_000)
     parser.add_argument("--output", type=Path, default=Path("benchmark-results"))
     options = parser.parse_args()
     torch.manual_seed(0)
