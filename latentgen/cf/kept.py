@@ -1,5 +1,6 @@
 """Queries that persist between steps and climb towards the worst case."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -107,11 +108,12 @@ class KeptQueries(GaussianQueries):
         closeness = closest.mean(1)
         size, share = self.network(_standardised([*features, closeness]), nearest).tanh().chunk(2, 1)
         # t and -t measure the same gap, so a neighbour's messages are turned to face the same way.
-        mean = torch.zeros_like(cosines).scatter_(
-            1, nearest, cosines.gather(1, nearest).sign() / self.neighbours
+        signs = cosines.gather(1, nearest).sign() / self.neighbours
+        mean = partial(functional.embedding_bag, nearest, mode="sum")
+        push = mean(
+            self.directions, per_sample_weights=signs * (-self.repulsion * closeness.square()[:, None])
         )
-        push = (mean * (-self.repulsion * closeness.square()[:, None])) @ self.directions
-        return torch.addcmul(push, ascent, size.exp2()).addcmul(mean @ ascent, share)
+        return torch.addcmul(push, ascent, size.exp2()).addcmul(mean(ascent, per_sample_weights=signs), share)
 
 
 def _unit_entries(directions: Tensor) -> Tensor:

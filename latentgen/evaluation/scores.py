@@ -95,7 +95,8 @@ def nearest(points: Tensor, pieces: Iterable[tuple[Tensor, Tensor]], count: int)
         for names, columns in zip(numbers.split(4 * _BLOCK), others.split(4 * _BLOCK), strict=True):
             columns = columns.flatten(1) - centre
             for rows, kept, named in zip(blocks, best.split(_BLOCK), which.split(_BLOCK), strict=True):
-                found, places = torch.cdist(rows, columns).topk(min(count, len(columns)), largest=False)
+                table, some = torch.cdist(rows, columns), min(count, len(columns))
+                found, places = table.min(1, keepdim=True) if some == 1 else table.topk(some, largest=False)
                 kept[:], order = torch.cat([kept, found], 1).topk(count, largest=False)
                 named[:] = torch.cat([named, names[places]], 1).gather(1, order)
     return best, which

@@ -10,7 +10,8 @@ from torch import Tensor
 from latentgen.evaluation.scores import Copying, nearest_distance
 from latentgen.training.latents import Latents, Split
 
-_CHECKED = 1024
+# Both samples and unseen latents meet the same fair part of a larger training set.
+_CHECKED, _SEARCHED = 1024, 100_000
 _LEAST_RARE = 16
 
 
@@ -21,7 +22,7 @@ class CopyCheck:
     """
 
     def __init__(self, data: Latents) -> None:
-        self.data, train = data, data.window(0)
+        self.data, train = data, data.window(0)[:_SEARCHED]
         self.unseen = self._unseen(train, data.validation)
         # Two standard errors of their median. Novelty must clear its limit by this much.
         spread = self.unseen.std() / self.unseen.median().clamp(min=1e-30)
@@ -36,7 +37,7 @@ class CopyCheck:
 
     def measure(self, samples: Tensor, draw: Callable[[Tensor], Tensor]) -> Copying:
         """The figures of `samples`, or those of what `draw` makes of rare labels if they are worse."""
-        train = self.data.window(0).latents
+        train = self.data.window(0).latents[:_SEARCHED]
         found = [Copying.measure(nearest_distance(samples[:_CHECKED], train), self.unseen)]
         if self.rare:
             labels, unseen = self.rare
@@ -52,6 +53,6 @@ class CopyCheck:
     def _unseen(self, seen: Split, held_out: Split) -> Tensor:
         """A small validation split cannot place the 1st percentile, so training latents also stand in
         as unseen ones, each against all the others."""
-        train = self.data.train.latents
+        train = self.data.train.latents[:_SEARCHED]
         others = nearest_distance(seen.latents[:_CHECKED], train, rank=2)
         return torch.cat([nearest_distance(held_out.latents[:_CHECKED], train), others])
