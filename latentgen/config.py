@@ -121,6 +121,7 @@ class MatchConfig(_Table):
     query_step: float = _ranged(0.03, 0, 10)
     repulsion: float = _ranged(12.0, 0, 1000)
     steer: bool = True
+    texture: bool = True
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import shutil
 import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
@@ -16,7 +17,7 @@ from latentgen.api import trust
 from latentgen.api.dataset import Dataset
 from latentgen.api.runs import Run, mark_latest, open_run, run_settings
 from latentgen.api.workdir import PathLike, Workdir
-from latentgen.autoencoders import Autoencoder, Sealed
+from latentgen.autoencoders import Autoencoder, Builtin, Sealed
 from latentgen.config import Config, Optimizer, Recipe, check_choice, load_config, parse_budget
 from latentgen.errors import InputError, LatentgenError
 from latentgen.evaluation.scores import Copying
@@ -112,8 +113,17 @@ def _train(work: Workdir, dataset: Dataset, request: Header, config: Config, tra
     data = dataset.latents(runtime, config.resources.latent_megabytes, each_dimension=paper)
     if data.windows:
         trainer.progress(Notice(f"To bound memory, the latents are read in {data.windows.count} turns."))
+    # Only the built-in decoder is sure to be cheap enough to run at every step.
+    seen = decoder if isinstance(decoder, Builtin) and config.match.texture and not paper else None
     plan = plan_generator(
-        data.shape, data.examples, runtime.tier, config.network, request["steps"], len(data.classes)
+        data.shape,
+        data.examples,
+        runtime.tier,
+        config.network,
+        request["steps"],
+        len(data.classes),
+        seconds=trainer.time_limit,
+        decoding=seen.decoding_products() if seen else 0,
     )
 
     def preview(stage: Stage, step: int) -> None:
@@ -125,9 +135,8 @@ def _train(work: Workdir, dataset: Dataset, request: Header, config: Config, tra
 
     trainer.on_review = preview
     try:
-        selection = (recipes.paper if paper else recipes.tuned)(
-            trainer, data, plan, config, request["optimizer"]
-        )
+        recipe = recipes.paper if paper else partial(recipes.tuned, decoder=seen)
+        selection = recipe(trainer, data, plan, config, request["optimizer"])
     except torch.OutOfMemoryError as error:
         raise LatentgenError(
             f"Training ran out of memory on {runtime.device}. To continue, give --config a file that sets "

@@ -76,6 +76,14 @@ class Builtin(Autoencoder):
         images = self.decoder(cells.permute(0, 3, 1, 2))
         return images[..., : self.shape.height, : self.shape.width]
 
+    def decoding_products(self) -> int:
+        """About how many multiplications decode one latent."""
+        cells, total = math.prod(self.grid[:2]), 0
+        for part in self.decoder:
+            total += cells * sum(weight.numel() for weight in part.parameters())
+            cells *= part.factor**2 if isinstance(part, _Upsample) else 1
+        return total
+
     def drop_encoder(self) -> None:
         self.encoder = self.to_latent = nn.Identity()
 

@@ -6,13 +6,14 @@ Time runs from noise at 0 to data at 1. Lipman et al., "Flow Matching for Genera
 import copy
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from latentgen.config import DenoiserConfig
 from latentgen.networks.backbones import Backbone
 from latentgen.runtime import Runtime, Stream
 from latentgen.training.latents import Latents
+from latentgen.training.shampoo import Shampoo
 from latentgen.training.stage import Stage, adam, average_into
 
 _REVIEW_BATCHES = 8
@@ -34,7 +35,7 @@ class FlowStage(Stage):
     strikes: Tensor
 
     def __init__(
-        self, denoiser: Backbone, data: Latents, config: DenoiserConfig, batch: int, runtime: Runtime
+        self, denoiser: Backbone, data: Latents, config: DenoiserConfig, batch: int, runtime: Runtime, *, shampoo: bool
     ) -> None:
         super().__init__()
         self.data, self.batch, self.runtime = data, batch, runtime
@@ -43,9 +44,13 @@ class FlowStage(Stage):
         self.best = copy.deepcopy(self.average)
         self.register_buffer("least_loss", torch.tensor(torch.inf))
         self.register_buffer("strikes", torch.tensor(0))
-        self.optimizers = [
-            adam(denoiser.parameters(), config.learning_rate, weight_decay=config.weight_decay)
-        ]
+        rate, decay = config.learning_rate, config.weight_decay
+        layers = [layer for layer in denoiser.modules() if isinstance(layer, nn.Linear)]
+        matrices = [layer.weight for layer in layers if shampoo]
+        rest = [p for p in denoiser.parameters() if not any(p is matrix for matrix in matrices)]
+        self.optimizers = [adam(rest, rate, weight_decay=decay)]
+        if matrices:
+            self.optimizers.append(Shampoo(matrices, rate, decay, runtime.dtype))
 
     def loss(self, stream: Stream, step: int) -> Tensor:
         batch = self.data.at(step, self.batch).draw(stream, stream.ranks.share(self.batch))

@@ -9,12 +9,17 @@ from torch import Tensor, nn
 from latentgen.cf import QueryOptimizer
 from latentgen.networks.generator import Generator
 from latentgen.runtime import Stream
+from latentgen.training.latents import Split
 from latentgen.training.selection import Selection
 from latentgen.training.stage import Stage, adam, average_into
+from latentgen.training.texture import Texture
 
 
 class MatchStage(Stage):
-    """Match the CFs of real and generated `features`, with one query optimizer for each table."""
+    """Match the CFs of real and generated `features`, with one query optimizer for each table.
+
+    A `texture` adds a last table, from the first few latents of each batch.
+    """
 
     title, reviews = "Matching characteristic functions", 5
 
@@ -26,9 +31,10 @@ class MatchStage(Stage):
         selection: Selection,
         rate: float,
         batch: int,
+        texture: Texture | None = None,
     ) -> None:
         super().__init__()
-        self.name, self.batch = name, batch
+        self.name, self.batch, self.texture = name, batch, texture
         self.generator, self.selection = generator, selection
         self.queries = nn.ModuleList(queries)
         self.average = copy.deepcopy(generator).requires_grad_(False)
@@ -41,10 +47,17 @@ class MatchStage(Stage):
             latents, known = train.draw(stream, batch)
             real = features(latents, known, stream)
         asked = train.draw_labels(stream, batch)
-        fake = features(self.generator(stream.normal(batch, *data.shape), asked), asked, stream)
-        labels = None if known is None else (known, asked)
-        tables = zip(self.queries, real, fake, strict=True)
-        return torch.stack([queries(x, y, stream.generator, labels) for queries, x, y in tables]).sum()
+        drawn = self.generator(stream.normal(batch, *data.shape), asked)
+        fake = features(drawn, asked, stream)
+        pairs = [(Split(x, known), Split(y, asked)) for x, y in zip(real, fake, strict=True)]
+        if texture := self.texture:
+            few = Split(drawn, asked)[: stream.ranks.share(texture.batch)]
+            pairs.append((Split(*texture.real.draw(stream, batch)), Split(texture(few.latents), few.labels)))
+        losses = [
+            queries(x.latents, y.latents, stream.generator, None if known is None else (x.labels, y.labels))
+            for queries, (x, y) in zip(self.queries, pairs, strict=True)
+        ]
+        return torch.stack(losses).sum()
 
     def after_step(self, step: int) -> None:
         for queries in self.queries:

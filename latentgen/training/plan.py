@@ -16,6 +16,8 @@ from latentgen.networks.backbones import Architecture, is_spatial, patch_size
 _CAPACITY = {"cpu": 0.3, "cpu-bf16": 1.0, "mps": 2.0, "cuda": 16.0}
 # What a step of each stage of the tuned recipe costs, relative to the first.
 _STAGE_COSTS = (1.0, 1.15, 2.0)
+# A capacity of 1 is this many steps of this many products, and takes about this long.
+_STEPS, _PRODUCTS, _SECONDS = 20_000, 512 * 900_000, 200
 # On spatial latents the denoiser is slow to learn, and the CF stage soon stops gaining.
 _SPATIAL_EMPHASIS = (1.5, 0.75, 0.625)
 
@@ -29,9 +31,25 @@ class AutoencoderPlan:
 
 @dataclass(frozen=True)
 class GeneratorPlan:
+    """Each CF step decodes `decoded` latents, and costs `match_cost` of the denoiser's steps."""
+
     architecture: Architecture
     batch: int
     steps: int
+    decoded: int = 0
+    match_cost: float = _STAGE_COSTS[2]
+    shampoo: bool = False
+
+    @property
+    def pool(self) -> int:
+        """How many training latents are decoded to compare with. That costs a tenth of the CF stage or less."""
+        return min(max(2000, round(self.steps * self.decoded / 20)), 50_000)
+
+    @property
+    def boost(self) -> float:
+        """Narrow networks learn best at higher rates."""
+        width, local = self.architecture.width, self.architecture.local_width
+        return 1 if local else min(max(1, 256 / width), 2)
 
     @property
     def match_batch(self) -> int:
@@ -46,7 +64,8 @@ class GeneratorPlan:
 
     def divide(self, shares: Sequence[float]) -> list[int]:
         """Split the steps between the tuned recipe's stages, so that their times follow `shares`."""
-        weights = [share / cost for share, cost in zip(shares, _STAGE_COSTS, strict=True)]
+        costs = (*_STAGE_COSTS[:2], self.match_cost)
+        weights = [share / cost for share, cost in zip(shares, costs, strict=True)]
         later = [max(bool(weight), round(self.steps * weight / sum(weights))) for weight in weights[1:]]
         return [max(1, self.steps - sum(later)), *later]
 
@@ -95,8 +114,13 @@ def plan_generator(
     config: NetworkConfig,
     steps: int | None,
     classes: int = 0,
+    *,
+    seconds: float | None = None,
+    decoding: int = 0,
 ) -> GeneratorPlan:
+    """`decoding` counts the products that decode one latent, if the CF stage is to see images."""
     size, gpu = math.prod(shape), tier == "cuda"
+    work = _CAPACITY[tier] * (seconds or _SECONDS) / _SECONDS
     if is_spatial(shape):
         patch = patch_size(shape)
         # On a small set, a wide global branch memorises before the convolutions have learned anything.
@@ -106,16 +130,24 @@ def plan_generator(
         batch = config.batch or (256 if gpu else 128 if positions <= 64 else 32)
         products = positions * local * (30 * local + 2 * shape[0] * patch**2) + 1024 * width
     else:
-        widest = max(512 if gpu else 256, min(_round(1.5 * size, 128), 1024 if gpu else 512))
+        # A wide network needs many steps before it overtakes a narrow one.
+        usual = 512 if gpu else min(max(128, _round(340 * work**0.5, 64)), 256)
+        widest = max(usual, min(_round(size * usual / 170, 64), 1024 if gpu else 512))
         width = config.width or min(widest, _round(4 * examples**0.5, 64))
         local, batch = 0, config.batch or (512 if size <= 2048 else 128)
         products = 2 * size * (width + 256)
+    batch, decoded = max(batch, 2), min(max(batch, 2), 128 if gpu else 32) if decoding else 0
+    products = batch * (products + 3 * config.blocks * width**2)
+    match_cost = _STAGE_COSTS[2] + decoded * decoding / products
     if steps is None:
-        cost = batch * (products + 3 * config.blocks * width**2) / (512 * 900_000)
         useful = max(4000 if local else 1500, 9 * examples**0.75) * _CAPACITY[tier] ** 0.5
-        steps = round(min(20_000 * _CAPACITY[tier] / max(cost, 1), useful, 60_000))
+        affordable = _STEPS * work / max(products / _PRODUCTS, 0.6)
+        plain = min(affordable, math.inf if seconds else useful, 60_000)
+        # The CF stage has about a quarter of the steps, and decoding leaves it time for fewer.
+        steps = round(plain * (0.75 + 0.25 * _STAGE_COSTS[2] / match_cost))
+    shampoo = tier.startswith("cpu") and not local
     architecture = Architecture(shape, width, config.blocks, local, classes)
-    return GeneratorPlan(architecture, max(batch, 2), max(steps, 3))
+    return GeneratorPlan(architecture, batch, max(steps, 3), decoded, match_cost, shampoo)
 
 
 def _round(value: float, multiple: int) -> int:

@@ -1,10 +1,13 @@
 """The two ways to train a generator, as sequences of stages."""
 
 import math
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from torch import Tensor
 
+from latentgen.autoencoders import Builtin
 from latentgen.cf import (
     GaussianQueries,
     KeptQueries,
@@ -24,14 +27,20 @@ from latentgen.training.loop import Trainer
 from latentgen.training.match import MatchStage
 from latentgen.training.plan import GeneratorPlan
 from latentgen.training.selection import Selection
+from latentgen.training.texture import Texture
 from latentgen.training.view import View
 from latentgen.training.warm_start import WarmStartStage
 
 
 def tuned(
-    trainer: Trainer, data: Latents, plan: GeneratorPlan, config: Config, optimizer: Optimizer
+    trainer: Trainer,
+    data: Latents,
+    plan: GeneratorPlan,
+    config: Config,
+    optimizer: Optimizer,
+    decoder: Builtin | None = None,
 ) -> Selection:
-    """Learn a denoiser, distil it into one pass, then match CFs in its features."""
+    """Learn a denoiser, distil it into one pass, then match CFs in its features and the `decoder`'s images."""
     runtime, shares = trainer.runtime, plan.shares(config)
     steps = plan.divide(shares)
     denoiser = train_denoiser(trainer, data, plan, config, steps[0], shares[0] / sum(shares))
@@ -39,17 +48,21 @@ def tuned(
     view = View(denoiser, data, config.match.view_time, plan.batch, runtime)
     generator = _generator(trainer, data, plan, config)
     selection = Selection(generator, data, view, plan.batch, runtime)
-    warm_start = WarmStartStage(generator, denoiser, selection, config.warm_start, plan.batch)
+    settings = replace(config.warm_start, learning_rate=config.warm_start.learning_rate * plan.boost)
+    warm_start = WarmStartStage(generator, denoiser, selection, settings, plan.batch)
     trainer.train(warm_start, steps[1], shares[1] / sum(shares[1:]))
 
     if config.match.share:
+        texture = decoder and Texture(runtime.place(decoder), data, plan.decoded, plan.pool, runtime)
+        options = partial(_options, trainer, data, config)
         with seeded(trainer.seed, "queries"):
             queries = [
-                runtime.place(_tuned_queries(optimizer, variances, config, _options(trainer, data, config)))
-                for variances in view.variances
+                runtime.place(_tuned_queries(optimizer, whitening.variances, config, options()))
+                for whitening in view.whitenings + ([texture.whitening] if texture else [])
             ]
         rate = config.match.learning_rate * min(1, plan.match_batch / 256) ** 0.5  # Small batches are noisy.
-        trainer.train(MatchStage("match", generator, queries, selection, rate, plan.match_batch), steps[2])
+        stage = MatchStage("match", generator, queries, selection, rate, plan.match_batch, texture)
+        trainer.train(stage, steps[2])
     return selection
 
 
@@ -74,7 +87,9 @@ def train_denoiser(
     with seeded(trainer.seed, "denoiser"):
         denoiser = trainer.runtime.place(plan.architecture.build())
     denoiser.execution = Execution(config.resources.parts, config.resources.compile)
-    stage = FlowStage(denoiser, data, config.denoiser, plan.batch, trainer.runtime)
+    rate, decay = config.denoiser.learning_rate * plan.boost, config.denoiser.weight_decay / plan.boost
+    settings = replace(config.denoiser, learning_rate=rate, weight_decay=decay)
+    stage = FlowStage(denoiser, data, settings, plan.batch, trainer.runtime, shampoo=plan.shampoo)
     trainer.train(stage, steps, time_share)
     return stage.best
 

@@ -1,5 +1,7 @@
 """The features in which characteristic functions are compared."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
@@ -12,6 +14,30 @@ _FIT_BATCHES = 24
 _ROWS_PER_LATENT = 16
 
 
+@dataclass(frozen=True)
+class Whitening:
+    """Centres and decorrelates rows. `variances` are what is left, which a ridge keeps below 1."""
+
+    centre: Tensor
+    matrix: Tensor
+    variances: Tensor
+
+    @classmethod
+    def fit(
+        cls, rows: Tensor, ridge: float, examples: int | None, runtime: Runtime, dtype: torch.dtype
+    ) -> "Whitening":
+        """With `examples`, it keeps only the principal components that so many can pin down."""
+        values, vectors = torch.linalg.eigh(rows.T.cov().cpu().double())
+        padded = values.clamp(min=0) + ridge * values.mean() + 1e-30
+        leading = slice(-_rank(examples) if examples else 0, None)
+        matrix = (vectors * padded.rsqrt())[:, leading].contiguous().to(dtype).to(runtime.device)
+        runtime.ranks.adopt([centre := rows.mean(0).to(dtype), matrix])
+        return cls(centre, matrix, (values.clamp(min=0) / padded)[leading].float())
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        return (rows - self.centre) @ self.matrix
+
+
 class View:
     """The frozen denoiser's activations for a latent noised to `time`, whitened.
 
@@ -19,31 +45,22 @@ class View:
     covariance. Projections of these features do differ, and the noise makes the comparison smooth.
 
     Calling it gives a table (N, features) for the whole latent and, for spatial ones, another
-    (N, positions, features). `variances` holds each table's variances, which the ridge leaves below 1.
+    (N, positions, features).
     """
 
     def __init__(self, denoiser: Backbone, data: Latents, time: float, batch: int, runtime: Runtime) -> None:
         self.denoiser, self.time = denoiser, time
-        self.centres: list[Tensor] = []
-        self.whiteners: list[Tensor] = []
-        self.variances: list[Tensor] = []
         stream, train = runtime.stream(0, "view"), data.window(0)
         with torch.no_grad(), runtime.autocast():
             batches = [self._activations(*train.draw(stream, batch), stream) for _ in range(_FIT_BATCHES)]
+        self.whitenings = []
         for tables in zip(*batches, strict=True):
-            rows = torch.cat(tables).flatten(0, -2).float()
-            values, vectors = torch.linalg.eigh(rows.T.cov().cpu().double())
-            padded = values.clamp(min=0) + _RIDGE * values.mean() + 1e-30
-            leading = slice(-_rank(data.examples) if tables[0].ndim == 2 else 0, None)
-            whitener = (vectors * padded.rsqrt())[:, leading].contiguous()
-            self.centres.append(rows.mean(0).to(runtime.dtype))
-            self.whiteners.append(whitener.to(runtime.dtype).to(runtime.device))
-            self.variances.append((values.clamp(min=0) / padded)[leading].float())
-        runtime.ranks.adopt([*self.centres, *self.whiteners])
+            rows, examples = torch.cat(tables).flatten(0, -2), data.examples if tables[0].ndim == 2 else None
+            self.whitenings.append(Whitening.fit(rows.float(), _RIDGE, examples, runtime, runtime.dtype))
 
     def __call__(self, latents: Tensor, labels: Tensor | None, stream: Stream) -> list[Tensor]:
-        tables = zip(self._activations(latents, labels, stream), self.centres, self.whiteners, strict=True)
-        return [(rows - centre) @ whitener for rows, centre, whitener in tables]
+        tables = self._activations(latents, labels, stream)
+        return [whitening(rows) for whitening, rows in zip(self.whitenings, tables, strict=True)]
 
     def _activations(self, latents: Tensor, labels: Tensor | None, stream: Stream) -> list[Tensor]:
         noised = stream.normal(*latents.shape).lerp(latents, self.time)
