@@ -73,6 +73,7 @@ CONTENDERS: dict[str, Callable[[Trial], list[Entry]]] = {
     "ncf": partial(ours, optimizer="ncf"),
     "gnn-no-repulsion": partial(ours, match={"repulsion": 0.0}),
     "ascent": partial(ours, match={"steer": False}),
+    "no-texture": partial(ours, match={"texture": False}),
     "gaussian": partial(ours, optimizer="gaussian"),
     "warm-start": partial(ours, match={"share": 0.0}),
     "paper-gnn": partial(ours, recipe="paper"),

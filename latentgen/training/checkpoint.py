@@ -63,10 +63,13 @@ class Checkpoint:
 
     def restore(self, stage: Stage) -> Position:
         stage.load_state_dict(storage.under_prefix("stage", self.tensors))
-        for prefix, optimizer in _optimizers(stage):
+        saved = {own: storage.under_prefix(prefix, self.tensors) for prefix, own in _optimizers(stage)}
+        # Another set of optimizers divided the parameters otherwise, so only the weights carry over.
+        complete = all(saved.values())
+        for optimizer, held in saved.items():
             parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
             states: dict[int, dict[str, Tensor]] = {}
-            for key, tensor in storage.under_prefix(prefix, self.tensors).items():
+            for key, tensor in held.items() if complete else ():
                 index, name = key.split(".")
                 like = parameters[int(index)]
                 # Fused optimizers need their state in the parameter's own memory layout.

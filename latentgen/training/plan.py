@@ -136,7 +136,9 @@ def plan_generator(
         width = config.width or min(widest, _round(4 * examples**0.5, 64))
         local, batch = 0, config.batch or (512 if size <= 2048 else 128)
         products = 2 * size * (width + 256)
-    batch, decoded = max(batch, 2), min(max(batch, 2), 128 if gpu else 32) if decoding else 0
+    batch = max(batch, 2)
+    # On a grid, the CF stage has too few steps to pay for decoding.
+    decoded = min(batch // 2, 128 if gpu else 32) if decoding and not local and batch >= 8 else 0
     products = batch * (products + 3 * config.blocks * width**2)
     match_cost = _STAGE_COSTS[2] + decoded * decoding / products
     if steps is None:

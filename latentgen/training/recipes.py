@@ -53,7 +53,9 @@ def tuned(
     trainer.train(warm_start, steps[1], shares[1] / sum(shares[1:]))
 
     if config.match.share:
-        texture = decoder and Texture(runtime.place(decoder), data, plan.decoded, plan.pool, runtime)
+        texture = None
+        if decoder and plan.decoded:
+            texture = Texture(runtime.place(decoder), data, plan.decoded, plan.pool, runtime)
         options = partial(_options, trainer, data, config)
         with seeded(trainer.seed, "queries"):
             queries = [

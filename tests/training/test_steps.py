@@ -20,6 +20,7 @@ from latentgen.training.latents import Latents, Split
 from latentgen.training.loop import Trainer
 from latentgen.training.muon import orthogonalise
 from latentgen.training.plan import plan_autoencoder, plan_generator
+from latentgen.training.view import Whitening
 
 CLASSES = {"a": 50, "b": 50}
 DEVICES = [
@@ -70,9 +71,9 @@ def test_generator_steps_never_wait_for_the_device(device, shape, recipe, stages
     watcher = Watcher(Runtime.choose(device), 0, Path(), silent)
     labels = torch.arange(100, device=device) % 2 if classes else None
     data = Latents.normalise(*(Split(x, labels) for x in torch.randn(2, 100, *shape, device=device)), classes)
-    recipe(
-        watcher, data, plan_generator(shape, 100, "cpu", small.network, None, len(classes)), small, optimizer
-    )
+    plan = plan_generator(shape, 100, "cuda", small.network, None, len(classes), decoding=1)
+    decoder = Builtin(ImageShape(3, 20, 30), {"width": 8, "latent_size": 6})
+    recipe(watcher, data, plan, small, optimizer, *[decoder][: recipe is recipes.tuned])
     assert watcher.steps_done == stages
 
 
@@ -140,9 +141,7 @@ class Elsewhere(Trainer):
         holder.data.train = Split(holder.data.train.latents.to("meta"))
         if view := getattr(holder, "features", None):
             view.denoiser.to("meta")
-            view.centres, view.whiteners = (
-                [t.to("meta") for t in ts] for ts in (view.centres, view.whiteners)
-            )
+            view.whitenings = [Whitening(*(t.to("meta") for t in vars(w).values())) for w in view.whitenings]
         loss = there.loss(Stream(torch.Generator(), torch.device("meta")), 0)
         loss.backward()
         self.steps_done += loss.is_meta
