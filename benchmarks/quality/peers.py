@@ -48,7 +48,9 @@ def flow(trial: Trial) -> list[Entry]:
     data, labels = trial.data(runtime)
     # It is sized as it would be in a run whose first stage had this long.
     whole, network = trial.seconds and trial.seconds / trial.config.denoiser.share, trial.config.network
-    plan = plan_generator(data.shape, data.examples, runtime.tier, network, None, len(data.classes), seconds=whole)
+    plan = plan_generator(
+        data.shape, data.examples, runtime.tier, network, None, len(data.classes), seconds=whole
+    )
     with tempfile.TemporaryDirectory() as folder:
         trainer = Trainer(runtime, trial.seed, Path(folder), silent, trial.seconds, started)
         denoiser = train_denoiser(trainer, data, plan, trial.config, plan.steps, 1.0)

@@ -114,7 +114,7 @@ def _train(work: Workdir, dataset: Dataset, request: Header, config: Config, tra
     if data.windows:
         trainer.progress(Notice(f"To bound memory, the latents are read in {data.windows.count} turns."))
     # Only the built-in decoder is sure to be cheap enough to run at every step.
-    seen = decoder if isinstance(decoder, Builtin) and config.match.texture and not paper else None
+    seen = decoder if isinstance(decoder, Builtin) and config.match.texture else None
     plan = plan_generator(
         data.shape,
         data.examples,
@@ -124,6 +124,7 @@ def _train(work: Workdir, dataset: Dataset, request: Header, config: Config, tra
         len(data.classes),
         seconds=trainer.time_limit,
         decoding=seen.decoding_products() if seen else 0,
+        paper=paper,
     )
 
     def preview(stage: Stage, step: int) -> None:

@@ -35,7 +35,14 @@ class FlowStage(Stage):
     strikes: Tensor
 
     def __init__(
-        self, denoiser: Backbone, data: Latents, config: DenoiserConfig, batch: int, runtime: Runtime, *, shampoo: bool
+        self,
+        denoiser: Backbone,
+        data: Latents,
+        config: DenoiserConfig,
+        batch: int,
+        runtime: Runtime,
+        *,
+        shampoo: bool,
     ) -> None:
         super().__init__()
         self.data, self.batch, self.runtime = data, batch, runtime

@@ -50,17 +50,17 @@ class MatchStage(Stage):
         drawn = self.generator(stream.normal(batch, *data.shape), asked)
         fake = features(drawn, asked, stream)
         pairs = [(Split(x, known), Split(y, asked)) for x, y in zip(real, fake, strict=True)]
-        if (texture := self.texture) and step % texture.every == 0:
+        if texture := self.texture:
             few = Split(drawn, asked)[: stream.ranks.share(texture.batch)]
             pairs.append((Split(*texture.real.draw(stream, batch)), Split(texture(few.latents), few.labels)))
         losses = [
             queries(x.latents, y.latents, stream.generator, None if known is None else (x.labels, y.labels))
-            for queries, (x, y) in zip(self.queries[: len(pairs)], pairs, strict=True)
+            for queries, (x, y) in zip(self.queries, pairs, strict=True)
         ]
         return torch.stack(losses).sum()
 
     def after_step(self, step: int) -> None:
-        for queries in self.queries[: -1 if self.texture and step % self.texture.every else None]:
+        for queries in self.queries:
             assert isinstance(queries, QueryOptimizer)
             queries.step()
         average_into(self.average, self.generator, step, 0.98)

@@ -14,12 +14,16 @@ from latentgen.networks.backbones import Architecture, is_spatial, patch_size
 
 # The work that each kind of device is given, relative to a CPU with bf16.
 _CAPACITY = {"cpu": 0.3, "cpu-bf16": 1.0, "mps": 2.0, "cuda": 16.0}
-# What a step of each stage of the tuned recipe costs, relative to the first.
-_STAGE_COSTS = (1.0, 1.15, 2.0)
+# What a step of each stage of the tuned recipe costs, relative to the denoiser's under Adam.
+_STAGE_COSTS, _SHAMPOO_COST = (1.0, 1.15, 2.0), 0.4
 # A capacity of 1 is this many steps of this many products, and takes about this long.
 _STEPS, _PRODUCTS, _SECONDS = 20_000, 512 * 900_000, 200
 # On spatial latents the denoiser is slow to learn, and the CF stage soon stops gaining.
 _SPATIAL_EMPHASIS = (1.5, 0.75, 0.625)
+# Texture repairs what a short warm start leaves, but not what the denoiser never learned.
+_TEXTURE_EMPHASIS = (1.3, 0.65, 0.9)
+# In a short vector the denoiser's features miss little, and a large decoder leaves too few CF steps.
+_LEAST_TEXTURED_SIZE, _MOST_DECODING_PRODUCTS = 64, 1 << 26
 
 
 @dataclass(frozen=True)
@@ -31,18 +35,18 @@ class AutoencoderPlan:
 
 @dataclass(frozen=True)
 class GeneratorPlan:
-    """Each CF step decodes `decoded` latents, and costs `match_cost` of the denoiser's steps."""
+    """Each CF step decodes `decoded` latents. `costs` are those of one step of each stage."""
 
     architecture: Architecture
     batch: int
     steps: int
-    decoded: int = 0
-    match_cost: float = _STAGE_COSTS[2]
-    shampoo: bool = False
+    decoded: int
+    shampoo: bool
+    costs: tuple[float, ...]
 
     @property
     def pool(self) -> int:
-        """How many training latents are decoded to compare with. That costs a tenth of the CF stage or less."""
+        """How many training latents are decoded to compare with: a small part of the CF stage's work."""
         return min(max(2000, round(self.steps * self.decoded / 20)), 50_000)
 
     @property
@@ -59,13 +63,13 @@ class GeneratorPlan:
     def shares(self, config: Config) -> list[float]:
         """Each of the tuned recipe's stages' weight in the budget."""
         shares = config.denoiser.share, config.warm_start.share, config.match.share
-        emphasis = _SPATIAL_EMPHASIS if self.architecture.local_width else (1, 1, 1)
+        vector = _TEXTURE_EMPHASIS if self.decoded else (1, 1, 1)
+        emphasis = _SPATIAL_EMPHASIS if self.architecture.local_width else vector
         return [share * factor for share, factor in zip(shares, emphasis, strict=True)]
 
     def divide(self, shares: Sequence[float]) -> list[int]:
         """Split the steps between the tuned recipe's stages, so that their times follow `shares`."""
-        costs = (*_STAGE_COSTS[:2], self.match_cost)
-        weights = [share / cost for share, cost in zip(shares, costs, strict=True)]
+        weights = [share / cost for share, cost in zip(shares, self.costs, strict=True)]
         later = [max(bool(weight), round(self.steps * weight / sum(weights))) for weight in weights[1:]]
         return [max(1, self.steps - sum(later)), *later]
 
@@ -117,6 +121,7 @@ def plan_generator(
     *,
     seconds: float | None = None,
     decoding: int = 0,
+    paper: bool = False,
 ) -> GeneratorPlan:
     """`decoding` counts the products that decode one latent, if the CF stage is to see images."""
     size, gpu = math.prod(shape), tier == "cuda"
@@ -131,25 +136,27 @@ def plan_generator(
         products = positions * local * (30 * local + 2 * shape[0] * patch**2) + 1024 * width
     else:
         # A wide network needs many steps before it overtakes a narrow one.
-        usual = 512 if gpu else min(max(128, _round(340 * work**0.5, 64)), 256)
+        usual = 512 if gpu else 256 if paper else min(max(128, _round(300 * work**0.5, 64)), 256)
         widest = max(usual, min(_round(size * usual / 170, 64), 1024 if gpu else 512))
         width = config.width or min(widest, _round(4 * examples**0.5, 64))
         local, batch = 0, config.batch or (512 if size <= 2048 else 128)
         products = 2 * size * (width + 256)
     batch = max(batch, 2)
-    # On a grid, the CF stage has too few steps to pay for decoding.
-    decoded = min(batch // 2, 128 if gpu else 32) if decoding and not local and batch >= 8 else 0
     products = batch * (products + 3 * config.blocks * width**2)
-    match_cost = _STAGE_COSTS[2] + decoded * decoding / products
+    textured = not (local or paper) and size >= _LEAST_TEXTURED_SIZE and batch >= 8
+    cheap = 0 < decoding <= _MOST_DECODING_PRODUCTS * (4 if gpu else 1)
+    decoded = min(batch // 2, 128 if gpu else 32) if textured and cheap else 0
+    shampoo = tier.startswith("cpu") and not (local or paper)
+    extras = (_SHAMPOO_COST * shampoo, 0, decoded * decoding / products)
+    costs = tuple(cost + extra for cost, extra in zip(_STAGE_COSTS, extras, strict=True))
     if steps is None:
         useful = max(4000 if local else 1500, 9 * examples**0.75) * _CAPACITY[tier] ** 0.5
-        affordable = _STEPS * work / max(products / _PRODUCTS, 0.6)
-        plain = min(affordable, math.inf if seconds else useful, 60_000)
-        # The CF stage has about a quarter of the steps, and decoding leaves it time for fewer.
-        steps = round(plain * (0.75 + 0.25 * _STAGE_COSTS[2] / match_cost))
-    shampoo = tier.startswith("cpu") and not local
+        # Dearer steps leave time for fewer.
+        pace = sum(1 / cost for cost in costs) / sum(1 / cost for cost in _STAGE_COSTS)
+        affordable = _STEPS * work * pace / max(products / _PRODUCTS, 0.6)
+        steps = round(min(affordable, math.inf if seconds else useful, 60_000))
     architecture = Architecture(shape, width, config.blocks, local, classes)
-    return GeneratorPlan(architecture, batch, max(steps, 3), decoded, match_cost, shampoo)
+    return GeneratorPlan(architecture, batch, max(steps, 3), decoded, shampoo, costs)
 
 
 def _round(value: float, multiple: int) -> int:

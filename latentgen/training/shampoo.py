@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 _MOMENTUM, _MEMORY, _RIDGE = 0.9, 0.9, 0.01
-_SURVEY_EVERY, _REFRESH_EVERY = 3, 30
+_SURVEY_EVERY, _REFRESH_EVERY, _EARLY_REFRESHES = 5, 60, (1, 4, 10, 30)
 _SIZE = 0.3
 _LONGEST_SIDE = 1024
 
@@ -44,9 +44,10 @@ class Shampoo(torch.optim.Optimizer):
         step = int(state["step"].add_(1))
         for side, rows in (("left", gradient), ("right", gradient.mT)):
             if step < 10 or step % _SURVEY_EVERY == 0:
-                state[side] = rows @ rows.mT + _MEMORY * state.get(side, 0)
-            if step in (1, 2, 4, 8, 16) or step % _REFRESH_EVERY == 0:
-                state[f"{side}_root"] = _inverse_root(state[side], _RIDGE if step > 8 else 0.1)
+                narrow = rows.to(self.dtype)
+                state[side] = (narrow @ narrow.mT).float() + _MEMORY * state.get(side, 0)
+            if step in _EARLY_REFRESHES or step % _REFRESH_EVERY == 0:
+                state[f"{side}_root"] = _inverse_root(state[side], _RIDGE if step > 8 else 0.1).to(self.dtype)
         ahead = gradient.lerp(state["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
         left, ahead, right = (m.to(self.dtype) for m in (state["left_root"], ahead, state["right_root"]))
         return (left @ ahead @ right).float()

@@ -23,12 +23,10 @@ class Texture:
     Each step decodes `batch` latents. `real` holds the features of `pool` training latents, decoded once.
     """
 
-    every = 1
-
     def __init__(self, decoder: Builtin, data: Latents, batch: int, pool: int, runtime: Runtime) -> None:
         self.decoder, self.batch, self.normaliser = decoder, batch, data.normaliser
         stream, train, shape = runtime.stream(0, "texture"), data.window(0), decoder.shape
-        real = train[stream.uniform(len(train)).argsort()[: pool]]
+        real = train[stream.uniform(len(train)).argsort()[:pool]]
         with torch.no_grad():
             with runtime.autocast():
                 surveyed = real.latents[: max(self.batch, _SURVEYED_PIXELS // (shape.height * shape.width))]

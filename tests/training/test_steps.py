@@ -64,7 +64,7 @@ class Watcher(Trainer):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("shape", [(6,), (2, 8, 12)])
+@pytest.mark.parametrize("shape", [(64,), (2, 8, 12)])
 @pytest.mark.parametrize(("recipe", "stages"), [(recipes.tuned, 3), (recipes.paper, 1)])
 @pytest.mark.parametrize(("optimizer", "classes"), [("gnn", {}), ("gnn", CLASSES), ("ncf", CLASSES)])
 def test_generator_steps_never_wait_for_the_device(device, shape, recipe, stages, optimizer, classes, small):
@@ -72,7 +72,7 @@ def test_generator_steps_never_wait_for_the_device(device, shape, recipe, stages
     labels = torch.arange(100, device=device) % 2 if classes else None
     data = Latents.normalise(*(Split(x, labels) for x in torch.randn(2, 100, *shape, device=device)), classes)
     plan = plan_generator(shape, 100, "cuda", small.network, None, len(classes), decoding=1)
-    decoder = Builtin(ImageShape(3, 20, 30), {"width": 8, "latent_size": 6})
+    decoder = Builtin(ImageShape(3, 20, 30), {"width": 8, "latent_size": shape[0]})
     recipe(watcher, data, plan, small, optimizer, *[decoder][: recipe is recipes.tuned])
     assert watcher.steps_done == stages
 
