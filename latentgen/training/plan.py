@@ -47,7 +47,7 @@ class GeneratorPlan:
     @property
     def pool(self) -> int:
         """How many training latents are decoded to compare with: a small part of the CF stage's work."""
-        return min(max(2000, round(self.steps * self.decoded / 20)), 50_000)
+        return min(max(2000, round(self.steps * self.decoded / 32)), 50_000)
 
     @property
     def boost(self) -> float:

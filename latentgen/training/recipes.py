@@ -40,7 +40,7 @@ def tuned(
     optimizer: Optimizer,
     decoder: Builtin | None = None,
 ) -> Selection:
-    """Learn a denoiser, distil it into one pass, then match CFs in its features and the `decoder`'s images."""
+    """Learn a denoiser, distil it into one pass, then match CFs of its features and of decoded images."""
     runtime, shares = trainer.runtime, plan.shares(config)
     steps = plan.divide(shares)
     denoiser = train_denoiser(trainer, data, plan, config, steps[0], shares[0] / sum(shares))

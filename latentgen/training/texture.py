@@ -60,7 +60,7 @@ def _pyramid(images: Tensor) -> list[Tensor]:
 
 
 def _bank(images: Tensor, stream: Stream) -> tuple[Tensor, Tensor]:
-    """A convolution's weight and bias. Its filters find patches that stand out, and respond with variance 1."""
+    """A convolution's weight and bias. Filters find patches that stand out, and respond with variance 1."""
     every = functional.unfold(images, _PATCH, stride=2).transpose(1, 2).flatten(0, 1)
     patches = stream.rows(every, _PATCHES).cpu().double()
     centre = patches.mean(0)

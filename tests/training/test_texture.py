@@ -1,0 +1,79 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional
+
+import latentgen
+from latentgen.api.dataset import Dataset
+from latentgen.api.workdir import Workdir
+from latentgen.autoencoders import Builtin
+from latentgen.config import NetworkConfig
+from latentgen.images.pixels import ImageShape
+from latentgen.runtime import Runtime
+from latentgen.training.latents import Latents, Split
+from latentgen.training.plan import plan_generator
+from latentgen.training.texture import Texture
+
+RUNTIME = Runtime.choose("cpu", "fp32")
+
+
+def test_texture_tells_blurred_images_from_sharp_ones(encoded):
+    work = Workdir(None)
+    data, decoder = Dataset.open(work, conditional=False).latents(RUNTIME), work.autoencoder(encoder=False)
+    texture = Texture(decoder, data, 32, 2000, RUNTIME)
+    sharp = texture(data.train.latents)
+    decoder.decoder.register_forward_hook(lambda _, __, images: functional.avg_pool2d(images, 3, 1, 1))
+    blurred = texture(data.train.latents)
+    assert len(texture.real) == len(data.train)
+    # Whitened features count in standard deviations of the training images.
+    assert sharp.mean(0).norm() < 0.01
+    assert blurred.mean(0).norm() > 0.5
+
+
+@pytest.mark.parametrize("shape", [ImageShape(1, 8, 8), ImageShape(3, 9, 50)])
+@pytest.mark.parametrize("flat", [False, True])
+def test_tiny_or_blank_images_give_finite_gradients(shape, flat):
+    decoder = Builtin(shape, {"width": 8, "latent_size": 4}).requires_grad_(False)
+    decoder.from_latent.weight.mul_(not flat)
+    data = Latents.normalise(*map(Split, torch.randn(2, 40, 4)))
+    latents = torch.randn(5, 4, requires_grad=True)
+    Texture(decoder, data, 4, 40, RUNTIME)(latents).square().sum().backward()
+    assert latents.grad.isfinite().all()
+
+
+@pytest.mark.parametrize(
+    ("shape", "decoding", "used"),
+    [
+        ((128,), 3e7, True),
+        ((128,), 0, False),
+        ((128,), 1e9, False),
+        ((16,), 3e7, False),
+        ((8, 8, 8), 3e7, False),
+    ],
+)
+def test_only_long_vectors_with_a_cheap_decoder_are_decoded(shape, decoding, used):
+    assert bool(plan_generator(shape, 5000, "cpu", NetworkConfig(), None, decoding=decoding).decoded) == used
+
+
+@pytest.mark.parametrize("conditional", [False, True])
+def test_fit_matches_texture_unless_told_not_to_and_resumes_it_exactly(clothes, small, conditional):
+    config = replace(small, autoencoder=replace(small.autoencoder, latent_size=64))
+    np.savez("clothes.npz", images=clothes[:300], labels=np.arange(300) % 2)
+    latentgen.encode("clothes.npz", steps=20, config=config, device="cpu")
+
+    def fit(name, config=config, **options):
+        done = latentgen.fit(
+            steps=60, name=name, config=config, conditional=conditional, device="cpu", **options
+        )
+        return (done.path / "generator.safetensors").read_bytes()
+
+    def interrupt(event):
+        if getattr(event, "task", "").startswith("Matching"):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fit("parts", progress=interrupt)
+    plain = replace(config, match=replace(config.match, texture=False))
+    assert fit("parts") == fit("whole") != fit("plain", plain)
