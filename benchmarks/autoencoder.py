@@ -34,6 +34,7 @@ def main() -> None:
     parser.add_argument("images")
     parser.add_argument("--time-limit", default="10m", help="for each side")
     parser.add_argument("--samples", type=int, default=500)
+    parser.add_argument("--output", type=Path, default=Path("benchmark-results"), help="for the reports")
     options = parser.parse_args()
     seconds, rows = parse_budget(None, options.time_limit), []
     with tempfile.TemporaryDirectory() as folder:
@@ -43,7 +44,8 @@ def main() -> None:
                 encoded = latentgen.encode(options.images, workdir=work, time_limit=share * seconds)
             # `eval` fits the mixture. The other side's generator is only there for it to run.
             latentgen.fit(workdir=work, **({"steps": 3} if stage is Plain else {"time_limit": 0.4 * seconds}))
-            result = latentgen.evaluate(options.samples, workdir=work)
+            report = options.output / f"autoencoder-{stage.__name__}.html"
+            result = latentgen.evaluate(options.samples, report, workdir=work, overwrite=True)
             scores = result.mixture if stage is Plain else result, result.reconstructions, result.real
             rows.append([title, f"{encoded.psnr:.1f} dB", *(f"{each.fd:,.0f}" for each in scores)])
     print(table(["Method", "PSNR", "DINOv2 FD of samples", "Of reconstructions", "Of real images"], rows))

@@ -52,7 +52,7 @@ class FlowStage(Stage):
         self.register_buffer("least_loss", torch.tensor(torch.inf))
         self.register_buffer("strikes", torch.tensor(0))
         rate, decay = config.learning_rate, config.weight_decay
-        layers = [layer for layer in denoiser.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
+        layers = [layer for layer in denoiser.modules() if isinstance(layer, nn.Linear)]
         matrices = [layer.weight for layer in layers if shampoo and Shampoo.suits(layer.weight)]
         rest = [p for p in denoiser.parameters() if not any(p is matrix for matrix in matrices)]
         self.optimizers = [adam(rest, rate, weight_decay=decay)]

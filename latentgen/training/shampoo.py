@@ -12,7 +12,7 @@ _LONGEST_SIDE = 1024
 
 
 class Shampoo(torch.optim.Optimizer):
-    """For layers' weights. Updates are scaled to the size of Adam's, so that the two share a learning rate.
+    """For matrices. Updates are scaled to the size of Adam's, so that the two share a learning rate.
 
     It takes inverse square roots where the paper takes fourth roots. Finding them waits for the device.
     """
@@ -24,17 +24,16 @@ class Shampoo(torch.optim.Optimizer):
     @staticmethod
     def suits(weight: Tensor) -> bool:
         """A root costs the cube of a side's length."""
-        return max(len(weight), weight[0].numel()) <= _LONGEST_SIDE
+        return max(weight.shape) <= _LONGEST_SIDE
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         group = self.param_groups[0]
         for parameter in group["params"]:
             # A gated layer is two square matrices, which are cheaper to whiten apart.
-            weight, columns = parameter.movedim(1, -1), parameter[0].numel()
-            shape = (2 if len(weight) == 2 * columns else 1, -1, columns)
-            gradient = parameter.grad.movedim(1, -1).reshape(shape)
-            update = self._direction(gradient, self.state[parameter]).view(weight.shape)
+            rows, columns = parameter.shape
+            weight = parameter.view(2 if rows == 2 * columns else 1, -1, columns)
+            update = self._direction(parameter.grad.view(weight.shape), self.state[parameter])
             length = float(update.norm()) / update.numel() ** 0.5 + 1e-30
             weight.mul_(1 - group["lr"] * self.decay).sub_(update, alpha=group["lr"] * _SIZE / length)
 
