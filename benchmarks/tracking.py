@@ -12,6 +12,7 @@ from benchmarks.quality.judge import Judge
 from benchmarks.report import table
 from latentgen.api.dataset import Dataset
 from latentgen.api.verdict import read_metrics
+from latentgen.autoencoders import Builtin
 from latentgen.config import Config
 from latentgen.progress import silent
 from latentgen.training import recipes
@@ -36,9 +37,13 @@ def row(whole: Dataset, judge: Judge, examples: int, steps: int | None) -> list[
             excesses.append(excess(stage.selection, getattr(stage, "average", stage.generator)))
 
     with tempfile.TemporaryDirectory() as folder:
-        plan = plan_generator(data.shape, data.examples, runtime.tier, config.network, steps)
+        decoder = judge.decoder if isinstance(judge.decoder, Builtin) else None
+        decoding = decoder.decoding_products() if decoder else 0
+        plan = plan_generator(
+            data.shape, data.examples, runtime.tier, config.network, steps, decoding=decoding
+        )
         selection = recipes.tuned(
-            Trainer(runtime, 0, Path(folder), silent, on_review=review), data, plan, config, "gnn"
+            Trainer(runtime, 0, Path(folder), silent, on_review=review), data, plan, config, "gnn", decoder
         )
         scores = [
             record["validation_score"]
