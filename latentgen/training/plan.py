@@ -51,9 +51,9 @@ class GeneratorPlan:
 
     @property
     def boost(self) -> float:
-        """Narrow networks learn best at higher rates."""
+        """Narrow networks learn best at higher rates, if the batch is large enough to bear them."""
         width, local = self.architecture.width, self.architecture.local_width
-        return 1 if local else min(max(1, 256 / width), 2)
+        return 1 if local else min(max(1, self.batch / (2 * width)), 2)
 
     @property
     def match_batch(self) -> int:
