@@ -12,13 +12,12 @@ from latentgen.runtime import Stream
 from latentgen.training.latents import Split
 from latentgen.training.selection import Selection
 from latentgen.training.stage import Stage, adam, average_into
-from latentgen.training.texture import Texture
 
 
 class MatchStage(Stage):
     """Match the CFs of real and generated `features`, with one query optimizer for each table.
 
-    A `texture` adds a last table, from the first few latents of each batch.
+    The selection's `texture` adds a last table, from the first few latents of each batch.
     """
 
     title, reviews = "Matching characteristic functions", 5
@@ -31,10 +30,9 @@ class MatchStage(Stage):
         selection: Selection,
         rate: float,
         batch: int,
-        texture: Texture | None = None,
     ) -> None:
         super().__init__()
-        self.name, self.batch, self.texture = name, batch, texture
+        self.name, self.batch = name, batch
         self.generator, self.selection = generator, selection
         self.queries = nn.ModuleList(queries)
         self.average = copy.deepcopy(generator).requires_grad_(False)
@@ -50,7 +48,7 @@ class MatchStage(Stage):
         drawn = self.generator(stream.normal(batch, *data.shape), asked)
         fake = features(drawn, asked, stream)
         pairs = [(Split(x, known), Split(y, asked)) for x, y in zip(real, fake, strict=True)]
-        if texture := self.texture:
+        if texture := self.selection.texture:
             few = Split(drawn, asked)[: stream.ranks.share(texture.batch)]
             pairs.append((Split(*texture.real.draw(stream, batch)), Split(texture(few.latents), few.labels)))
         losses = [

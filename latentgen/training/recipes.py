@@ -47,15 +47,15 @@ def tuned(
 
     view = View(denoiser, data, config.match.view_time, plan.batch, runtime)
     generator = _generator(trainer, data, plan, config)
-    selection = Selection(generator, data, view, plan.batch, runtime)
+    texture = None
+    if decoder and plan.decoded and config.match.share:
+        texture = Texture(runtime.place(decoder), data, plan.decoded, plan.pool, runtime)
+    selection = Selection(generator, data, view, plan.batch, runtime, texture)
     settings = replace(config.warm_start, learning_rate=config.warm_start.learning_rate * plan.boost)
     warm_start = WarmStartStage(generator, denoiser, selection, settings, plan.batch)
     trainer.train(warm_start, steps[1], shares[1] / sum(shares[1:]))
 
     if config.match.share:
-        texture = None
-        if decoder and plan.decoded:
-            texture = Texture(runtime.place(decoder), data, plan.decoded, plan.pool, runtime)
         options = partial(_options, trainer, data, config)
         with seeded(trainer.seed, "queries"):
             queries = [
@@ -63,7 +63,7 @@ def tuned(
                 for whitening in view.whitenings + ([texture.whitening] if texture else [])
             ]
         rate = config.match.learning_rate * min(1, plan.match_batch / 256) ** 0.5  # Small batches are noisy.
-        stage = MatchStage("match", generator, queries, selection, rate, plan.match_batch, texture)
+        stage = MatchStage("match", generator, queries, selection, rate, plan.match_batch)
         trainer.train(stage, steps[2])
     return selection
 

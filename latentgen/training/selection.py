@@ -12,16 +12,19 @@ from latentgen.networks.generator import Generator
 from latentgen.runtime import Runtime, Stream
 from latentgen.training.copies import CopyCheck
 from latentgen.training.latents import Latents, Split
+from latentgen.training.texture import Texture
 
 Features = Callable[[Tensor, Tensor | None, Stream], list[Tensor]]
 _ORIGINS = ("gaussian", "warm-start", "match", "paper")
-_SCORE_BATCHES, _SCORE_ROWS = 8, 2048
+_SCORE_BATCHES, _SCORE_ROWS, _TEXTURE_ROWS = 8, 2048, 512
 # The score's noise. Within it a later generator wins, since more training is the better bet.
 _SLACK = 0.15
 
 
 class Selection(nn.Module):
     """Scores candidates by their mean energy distance from validation and training latents, in `features`.
+
+    A `texture` adds the same distance in its own features.
 
     On a small set, the denoiser's features tell the two splits apart by more than they tell good samples
     from bad. Validation alone would then favour any generator that had not learned the data's features.
@@ -34,10 +37,19 @@ class Selection(nn.Module):
     record: Tensor
 
     def __init__(
-        self, generator: Generator, data: Latents, features: Features, batch: int, runtime: Runtime
+        self,
+        generator: Generator,
+        data: Latents,
+        features: Features,
+        batch: int,
+        runtime: Runtime,
+        texture: Texture | None = None,
     ) -> None:
         super().__init__()
         self.data, self.features, self.batch, self.runtime = data, features, batch, runtime
+        self.texture = texture
+        # Scores with and without texture do not compare, so neither may resume from the other's checkpoint.
+        self.register_buffer("textured", torch.ones(()) if texture else None)
         self.best = copy.deepcopy(generator).requires_grad_(False)
         self.register_buffer("record", torch.tensor([math.inf, 0.0, 1.0, 0.0, math.inf], dtype=torch.float64))
         self.count = min(_SCORE_BATCHES * batch, max(batch, _SCORE_ROWS))
@@ -87,6 +99,10 @@ class Selection(nn.Module):
         with self.runtime.autocast():
             batches = [self.features(part.latents, part.labels, stream) for part in self._batches(split)]
         joined = [torch.cat(tables).flatten(0, -2).float() for tables in zip(*batches, strict=True)]
+        if self.texture:
+            with self.runtime.autocast():
+                parts = split.latents[:_TEXTURE_ROWS].split(self.texture.batch)
+                joined.append(torch.cat([self.texture(part) for part in parts]))
         return [rows[:: max(1, len(rows) // _SCORE_ROWS)] for rows in joined]
 
     def _batches(self, split: Split) -> list[Split]:

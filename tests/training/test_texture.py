@@ -11,9 +11,11 @@ from latentgen.api.workdir import Workdir
 from latentgen.autoencoders import Builtin
 from latentgen.config import NetworkConfig
 from latentgen.images.pixels import ImageShape
+from latentgen.networks.generator import Generator
 from latentgen.runtime import Runtime
 from latentgen.training.latents import Latents, Split
 from latentgen.training.plan import plan_generator
+from latentgen.training.selection import Selection
 from latentgen.training.texture import Texture
 
 RUNTIME = Runtime.choose("cpu", "fp32")
@@ -30,6 +32,21 @@ def test_texture_tells_blurred_images_from_sharp_ones(encoded):
     # Whitened features count in standard deviations of the training images.
     assert sharp.mean(0).norm() < 0.01
     assert blurred.mean(0).norm() > 0.5
+
+
+def test_the_held_out_score_sees_texture(encoded, small):
+    work = Workdir(None)
+    data, decoder = Dataset.open(work, conditional=False).latents(RUNTIME), work.autoencoder(encoder=False)
+    architecture = plan_generator(data.shape, data.examples, "cpu", small.network, None).architecture
+    generator, texture = (
+        Generator.around(architecture, data.train.latents),
+        Texture(decoder, data, 32, 500, RUNTIME),
+    )
+    selection = Selection(generator, data, lambda latents, *_: [latents], 64, RUNTIME, texture)
+    sharp = selection.score
+    decoder.decoder.register_forward_hook(lambda _, __, images: functional.avg_pool2d(images, 5, 1, 2))
+    assert selection.consider(generator, "match")["validation_score"] > 1.15 * sharp
+    assert selection.origin == "gaussian"
 
 
 @pytest.mark.parametrize("shape", [ImageShape(1, 8, 8), ImageShape(3, 9, 50)])
