@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+import latentgen
+
 
 def python(root, *words):
     result = subprocess.run(
@@ -52,7 +54,10 @@ def test_the_ci_example_gates_and_ships_a_sampler(root, photos, download):
     download("facebook/dinov2-small")
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     for gate, status in (("1", 3), ("1e6", 0)):
-        command = [root / "examples" / "ci" / "train.sh", photos, "--steps", "9"]
+        command = [root / "examples" / "ci" / "train.sh", photos, "--steps", "9", "--size", "16"]
+        command += ["--optimizer=mlp", "-w", "my work", "--", "--seed", "2"]
         assert subprocess.run(command, env={**os.environ, "PATH": path, "MAX_FD": gate}).returncode == status
         assert json.loads(Path("scores.json").read_text())["run"] == "run-1"
         assert Path("sampler.safetensors").exists() == (status == 0)
+    about = latentgen.info("my work")
+    assert (about.image_shape.size, about.runs[0]["optimizer"], about.runs[0]["seed"]) == ((16, 16), "mlp", 2)

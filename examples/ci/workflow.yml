@@ -13,14 +13,14 @@ jobs:
     env:
       HF_HOME: ${{ github.workspace }}/.models
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
           cache: pip
       - run: pip install -r requirements.txt
       # An older cache still serves: only new images are encoded.
-      - uses: actions/cache/restore@v4
+      - uses: actions/cache/restore@v5
         with:
           path: |
             latentgen-work
@@ -28,7 +28,7 @@ jobs:
           key: latents-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: latents-
       - run: ./train.sh images
-      - uses: actions/cache/save@v4
+      - uses: actions/cache/save@v5
         if: always()
         with:
           path: |
@@ -36,7 +36,7 @@ jobs:
             .models
           key: latents-${{ github.run_id }}-${{ github.run_attempt }}
       # The report shows training images, so it is not uploaded.
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: sampler
           path: |
