@@ -4,7 +4,8 @@ import difflib
 import math
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -18,11 +19,12 @@ DEFAULT_EXPORTS = {"safetensors": "sampler.safetensors", "onnx": "sampler.onnx",
 DEFAULT_FEATURES = "dinov2"
 WORKDIR_VARIABLE = "LATENTGEN_WORKDIR"
 
-IMAGE_SUFFIXES = tuple(
-    ".jpg .jpeg .jpe .jfif .png .webp .avif .heic .heif .hif .tif .tiff .bmp .gif .ppm .pgm .pbm .jp2".split()  # noqa: SIM905
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".apng", ".webp", ".avif", ".heic", ".heif", ".hif"),
+    *(".tif", ".tiff", ".bmp", ".gif", ".ppm", ".pgm", ".pbm", ".pnm", ".jp2", ".j2k"),
 )
 #: Columns that hold the labels unless `--label-column` says otherwise, the likeliest first.
-LABEL_COLUMNS = ("label", "labels", "class", "class_name", "category", "fine_label", "target", "y")
+LABEL_COLUMNS = ("label", "labels", "class", "class_name", "category", "fine_label", "target")
 
 MAX_SOURCE_PIXELS, MAX_SOURCE_BYTES = 128_000_000, 1 << 30
 MAX_LABEL_BYTES = 1 << 28
@@ -32,11 +34,16 @@ MAX_LATENT_SIZE = 1 << 18
 LONG_JOB_SECONDS = 3600
 MIN_TRAINING_EXAMPLES, MIN_VALIDATION_EXAMPLES = 32, 1
 MIN_SCORED, MAX_SCORED = 4, 50_000
+#: Near-copies are sought among at most this many imported latents.
+MAX_COMPARED_LATENTS = 100_000
 MAX_CLASSES = 100_000
+#: A sampler holds no statistic of fewer images than this, since those could be made out from it.
+MIN_CROWD = 6
 #: Past these, an autoencoder trains on a fair sample of the images, and latents are read in turns.
 MAX_PIXEL_BYTES = MAX_LATENT_BYTES = 1 << 30
 MAX_ANIMATION_PIXELS = 1 << 26
 
+Range = tuple[float, float]
 Optimizer = Literal["gnn", "mlp", "gaussian", "ncf"]
 Recipe = Literal["tuned", "paper"]
 ImageFormat = Literal["png", "jpg", "webp", "npy"]
@@ -207,13 +214,14 @@ def check_positive(option: str, value: int | None) -> None:
         raise InputError(f"{option} must be at least 1, not {value}.")
 
 
-def check_enough(counts: Mapping[str, int]) -> None:
-    """Refuse splits too small to learn from, or to tell learning from copying."""
+def check_enough(counts: Mapping[str, int], others: str) -> None:
+    """Refuse splits too small to learn from, or to tell learning from copying. `others` says where the
+    rest of the images went."""
     if counts["train"] < MIN_TRAINING_EXAMPLES or counts["validation"] < MIN_VALIDATION_EXAMPLES:
         raise InputError(
             f"Too few distinct examples: {counts['train']} for training and {counts['validation']} for "
             f"validation, where the least is {MIN_TRAINING_EXAMPLES} and {MIN_VALIDATION_EXAMPLES}. "
-            "Add more; a few hundred is a practical start."
+            f"{others} Add more; a few hundred is a practical start."
         )
 
 
@@ -239,3 +247,25 @@ def parse_size(size: int | str | tuple[int, int]) -> tuple[int, int]:
     if not MIN_SIDE <= min(sides) <= max(sides) <= MAX_SIDE:
         raise InputError(f"--size {text} must be N or WxH, with sides from {MIN_SIDE} to {MAX_SIDE}.")
     return sides
+
+
+def parse_range(option: str, given: str | Range | None) -> Range | None:
+    """The values of black and white."""
+    if given is None:
+        return None
+    text = given if isinstance(given, str) else ",".join(map(str, given))
+    with suppress(ValueError):
+        black, white = map(float, text.strip("[]() ").split(","))
+        if -math.inf < black < white < math.inf:
+            return black, white
+    raise InputError(f"{option} {text} must be the values of black and white, such as 0,1 or -1,1.")
+
+
+def parse_bands(given: str | Sequence[int] | None) -> tuple[int, ...] | None:
+    """`--bands` as numbers that count from 1."""
+    if given is None:
+        return None
+    text = given if isinstance(given, str) else ",".join(map(str, given))
+    if not re.fullmatch(r"([1-9]\d{0,4},){0,3}[1-9]\d{0,4}", text := text.replace(" ", "")):
+        raise InputError(f"--bands {text} must be up to four band numbers, from 1, such as 1 or 3,2,1.")
+    return tuple(map(int, text.split(",")))

@@ -8,6 +8,7 @@ import numpy as np
 
 from latentgen.config import check_choice, check_positive
 from latentgen.errors import InputError
+from latentgen.labels import natural_order
 
 Classes = str | int | Sequence[str | int] | None
 
@@ -84,5 +85,5 @@ def _numbers(asked: Sequence[str | int], names: list[str]) -> list[int]:
     numbers = {name: number for number, name in enumerate(names)}
     typed = [unicodedata.normalize("NFC", str(name)).strip() for name in asked]
     for name in set(typed) - numbers.keys():
-        check_choice("--class", name, sorted(names))
+        check_choice("--class", name, sorted(names, key=natural_order))
     return [numbers[name] for name in typed]

@@ -38,3 +38,12 @@ def duration(seconds: float) -> str:
 
 def listing(items: list[str], most: int = 12) -> str:
     return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if len(items) > most else "")
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    """As in "60 of type .txt, 2 hidden"."""
+    return listing([f"{count:,} {what}" for what, count in sorted(counts.items(), key=lambda item: -item[1])])
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]

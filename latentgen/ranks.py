@@ -86,6 +86,10 @@ class Ranks:
             distributed.all_reduce(values, distributed.ReduceOp.MAX, _host_group())
         return values.tolist()
 
+    def least(self, size: int) -> int:
+        """A size that every rank has room for."""
+        return -int(self.most(-size)[0])
+
     def each(self, job: Callable[[], T]) -> list[T]:
         """Every rank's result of `job`. If it fails on one, it fails on all with that error."""
         if self.world == 1:

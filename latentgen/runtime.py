@@ -40,6 +40,8 @@ class Runtime:
             precision = "bf16" if _has_bf16(chosen) else "fp32"
         if precision not in ("bf16", "fp32", "float32"):
             raise InputError(f"--precision {precision} is not known. Use auto, bf16 or fp32.")
+        if chosen.type == "cuda" and precision != "bf16":
+            torch.backends.cudnn.allow_tf32 = False  # Convolutions would otherwise round to 10 bits.
         return cls(chosen, torch.bfloat16 if precision == "bf16" else torch.float32, ranks)
 
     @property
@@ -48,9 +50,9 @@ class Runtime:
 
     @property
     def latent_bytes(self) -> int:
-        """How much of the device's memory the training latents may fill."""
+        """How much of the device's memory the training latents may fill, on every rank alike."""
         if self.device.type == "cuda":
-            return torch.cuda.get_device_properties(self.device).total_memory // 4
+            return self.ranks.least(torch.cuda.get_device_properties(self.device).total_memory // 4)
         return MAX_LATENT_BYTES
 
     @property
@@ -109,6 +111,11 @@ def seeded(seed: int, *names: object) -> Iterator[None]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(_derive(seed, *names))
         yield
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """MPS has no class of error for it."""
+    return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
 
 
 def batch_scale(device: torch.device) -> float:

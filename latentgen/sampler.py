@@ -1,5 +1,6 @@
 """Noise to latents to images. Previews, `sample` and `export` all go through this one class."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -11,6 +12,7 @@ from latentgen import autoencoders, storage
 from latentgen.config import check_positive
 from latentgen.draws import Classes, Draws
 from latentgen.errors import InputError, LatentgenError
+from latentgen.labels import natural_order
 from latentgen.networks.backbones import Architecture
 from latentgen.networks.empty import within_weights
 from latentgen.networks.generator import Generator
@@ -19,6 +21,7 @@ from latentgen.runtime import Runtime
 from latentgen.storage import Header
 
 KIND = "sampler"
+IN_PIPELINE = Path("model/sampler.safetensors")
 _BLOCK = 64
 
 
@@ -57,6 +60,13 @@ class Sampler:
         batches = self.latent_batches(n, self.draws(seed, classes, truncation))
         return torch.cat([batch.cpu() for batch in batches])
 
+    def sort_classes(self) -> "Sampler":
+        """Number the classes in sorted order, as users see them. Each class's images stay as they are."""
+        numbers = {name: number for number, name in enumerate(self.classes)}
+        self.classes = {name: self.classes[name] for name in sorted(numbers, key=natural_order)}
+        self.generator.renumber([numbers[name] for name in self.classes])
+        return self
+
     def draws(
         self, seed: int = 0, classes: Classes = None, truncation: float = 1.0, frames: int | None = None
     ) -> Draws:
@@ -70,7 +80,8 @@ class Sampler:
     def image_batches(self, n: int, draws: Draws) -> Iterator[tuple[int, Tensor]]:
         """This rank's batches, each with the index of its first image."""
         check_positive("-n", n)
-        size, ranks = self.required_decoder().batch_size(), self.runtime.ranks
+        ranks = self.runtime.ranks
+        size = ranks.least(self.required_decoder().batch_size())  # Ranks take turns, in batches of one size.
         block, first, latents = size * max(1, _BLOCK // size), -1, torch.empty(0)
         for start in range(ranks.rank * size, n, ranks.world * size):
             if first != start - start % block:
@@ -91,6 +102,14 @@ class Sampler:
 
     def to_bytes(self, *, decoder: bool = True, half: bool = False) -> bytes:
         """`half` stores weight matrices as float16, wherever they fit its range."""
+        return storage.pack_tensors(KIND, *self._stored(decoder=decoder, half=half))
+
+    def identity(self) -> str:
+        """A hash of the generator, by which its contact sheets are known."""
+        data = storage.pack_tensors(KIND, *self._stored(decoder=False, half=False), summed=False)
+        return hashlib.sha256(data).hexdigest()[:16]
+
+    def _stored(self, *, decoder: bool, half: bool) -> tuple[Header, dict[str, Tensor]]:
         tensors = storage.with_prefix("generator", self.generator.state_dict())
         sizes = {
             name: size for name, size in asdict(self.generator.architecture).items() if name != "classes"
@@ -106,14 +125,14 @@ class Sampler:
         if half:
             tensors = {name: _halved(tensor) for name, tensor in tensors.items()}
         tensors |= storage.with_prefix("normaliser", self.normaliser.state_dict())
-        return storage.pack_tensors(KIND, header, tensors)
+        return header, tensors
 
     @classmethod
     def from_file(
         cls, path: Path, runtime: Runtime, decoder: autoencoders.Autoencoder | None = None
     ) -> "Sampler":
         """Open a sampler. `decoder` serves if the file has none."""
-        header, tensors = storage.read_tensors(path, KIND)
+        header, tensors = storage.read_tensors(path := file_in(path), KIND, verify=True)
         try:
             classes = dict(header.get("classes", ()))
             if not all(
@@ -142,6 +161,11 @@ class Sampler:
         if not latents.isfinite().all():
             raise LatentgenError("The generator gave NaN or infinite latents. Run `latentgen fit --restart`.")
         return latents
+
+
+def file_in(path: Path) -> Path:
+    """The sampler in an exported pipeline's folder, or else the path itself."""
+    return path / IN_PIPELINE if (path / IN_PIPELINE).is_file() else path
 
 
 def _halved(tensor: Tensor) -> Tensor:

@@ -90,6 +90,16 @@ def test_two_ranks_encode_fit_and_sample_as_one_does(photos, trained):
     assert len(list(Path("samples").iterdir())) == 150
 
 
+def test_ranks_with_different_room_write_every_sample(trained):
+    Path("uneven.py").write_text(
+        "import os, latentgen\nfrom latentgen.autoencoders import contract\n"
+        "contract.batch_scale = lambda device: 0.3 + int(os.environ['RANK'])\n"
+        "latentgen.sample(200, distributed=True)"
+    )
+    torchrun("uneven.py")
+    assert len(list(Path("samples").iterdir())) == 200
+
+
 @pytest.mark.parametrize("lost", [0, 1])
 def test_a_lost_rank_leaves_a_checkpoint_that_one_process_resumes(encoded, lost):
     Path("small.toml").write_text(SMALL)

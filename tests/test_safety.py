@@ -188,13 +188,14 @@ def test_a_non_finite_loss_falls_back_and_is_never_exported(encoded, small, monk
             latentgen.export()
 
 
-def test_running_out_of_memory_shrinks_the_batch(trained):
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError(), RuntimeError("MPS backend out of memory")])
+def test_running_out_of_memory_shrinks_the_batch(trained, error):
     sampler = latentgen.load(trained, device="cpu", precision="fp32")
     expected = sampler.sample(40)
 
     def cramped(module, inputs):
         if len(inputs[0]) > 10:
-            raise torch.OutOfMemoryError
+            raise error
 
     sampler.decoder.decoder.register_forward_pre_hook(cramped)
     torch.testing.assert_close(sampler.sample(40), expected, atol=1e-5, rtol=0)

@@ -1,7 +1,9 @@
 """Files of format version 1 stay readable, and files with wrong headers are refused."""
 
 import copy
+import json
 import resource
+import shlex
 import shutil
 import subprocess
 import sys
@@ -31,12 +33,49 @@ def test_a_version_1_work_folder_is_continued(clothes):
     np.save("clothes.npy", clothes[:100])
     assert latentgen.encode("clothes.npy").encoded == 0
     assert not latentgen.fit(steps=30, **OPTIONS).trained
-    assert latentgen.export().path.read_bytes() == (FIXTURES / "sampler.safetensors").read_bytes()
+    exported = storage.read_tensors(latentgen.export().path, "sampler")
+    assert (
+        storage.pack_tensors("sampler", *exported, summed=False)
+        == (FIXTURES / "sampler.safetensors").read_bytes()
+    )
     events = []
     assert latentgen.fit(steps=30, seed=1, progress=events.append, **OPTIONS).run == "run-2"
     assert "resuming at step" in next(event.text for event in events if isinstance(event, Notice))
     np.save("clothes.npy", clothes[:110])
     assert latentgen.encode("clothes.npy").encoded == 10
+
+
+def test_version_1_classes_keep_their_samples_and_onnx_numbers_them_in_order():
+    onnxruntime = pytest.importorskip("onnxruntime")
+    drawn = latentgen.load(FIXTURES / "classes", name="whole", device="cpu").latents(8, seed=7)
+    np.testing.assert_allclose(drawn, np.load(FIXTURES / "classes-seed-7.npy"), atol=1e-4)
+    session = onnxruntime.InferenceSession(
+        latentgen.export("a.onnx", workdir=FIXTURES / "classes", name="whole").path
+    )
+    found = session.run(None, {"noise": np.zeros((4, 4), "f4"), "labels": np.arange(4)})[0]
+    np.testing.assert_allclose(found[:, 0], [0, 3, 6, 9], atol=1)
+
+
+def test_a_version_1_run_that_holds_an_image_is_not_exported_and_its_advice_works():
+    shutil.copytree(FIXTURES / "classes", "latentgen-work")
+    assert len(latentgen.load("latentgen-work").latents(1, classes="4")) == 1
+    with pytest.raises(InputError, match="gives them away: 4") as refusal:
+        latentgen.export()
+    subprocess.run([sys.executable, "-m", *shlex.split(str(refusal.value).split("`")[1])], check=True)
+    assert latentgen.info(latentgen.export().path).classes == [*"0123"]
+
+
+def test_a_sampler_with_zeroed_weights_is_refused(trained):
+    data = bytearray((path := latentgen.export().path).read_bytes())
+    data[-20_000:-16_000] = bytes(4000)
+    path.write_bytes(data)
+    with pytest.raises(InputError, match="wrong checksum"):
+        latentgen.load(path)
+
+
+def test_only_the_work_folder_needs_the_newer_version(trained):
+    assert json.loads((trained / "latentgen.json").read_text())["format"] == 2
+    assert b'\\"format\\": 1' in latentgen.export().path.read_bytes()
 
 
 def places(value, path=()):

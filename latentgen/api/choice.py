@@ -1,7 +1,6 @@
 """Which autoencoder the user asked for, and how to recognise it again."""
 
 import hashlib
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,9 +12,10 @@ from torch import nn
 
 from latentgen.api.workdir import Workdir
 from latentgen.autoencoders import local, timm
-from latentgen.autoencoders.contract import Range
 from latentgen.autoencoders.weights import read_weights
+from latentgen.config import Range
 from latentgen.errors import InputError
+from latentgen.sampler import file_in
 from latentgen.storage import is_ours
 
 BUILTIN = "builtin"
@@ -56,7 +56,7 @@ class Choice:
             return "timm"
         if local.is_callable_spec(self.spec):
             return "local"
-        return "reused" if Workdir(self.path).exists or is_ours(self.path) else "diffusers"
+        return "reused" if Workdir(self.path).exists or is_ours(file_in(self.path)) else "diffusers"
 
     @property
     def path(self) -> Path:
@@ -89,22 +89,12 @@ class Choice:
         return f"{self.path.resolve()}{qualifiers}", _hash_files(self._files()) + qualifiers
 
     def _files(self) -> list[Path]:
-        if self.path.is_file():
-            return [self.path]
+        if (file := file_in(self.path)).is_file():
+            return [file]
         if (other := Workdir(self.path)).autoencoder_file.exists():
             return [other.autoencoder_file]
         folder = inner if (inner := self.path / (self.subfolder or "vae")).is_dir() else self.path
         return sorted(file for file in folder.iterdir() if file.suffix in (".json", ".safetensors", ".bin"))
-
-
-def parse_pixel_range(given: str | Range | None) -> Range | None:
-    if given is None:
-        return None
-    text = given if isinstance(given, str) else ",".join(map(str, given))
-    match = re.fullmatch(r"[\s\[(]*(-?\d+\.?\d*)\s*,\s*(-?\d+\.?\d*)[\s\])]*", text)
-    if not match or float(match[1]) >= float(match[2]):
-        raise InputError(f"--pixel-range {text} must be the values of black and white, such as 0,1 or -1,1.")
-    return float(match[1]), float(match[2])
 
 
 def _hash_files(paths: Iterable[Path]) -> str:

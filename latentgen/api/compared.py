@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from latentgen.api.dataset import Dataset
 from latentgen.api.judging import Judging
 from latentgen.config import MIN_SCORED
 from latentgen.errors import InputError
@@ -30,14 +31,9 @@ class Compared:
     def __init__(self, judging: Judging, most: int, seed: int) -> None:
         self.judging, cache, sampler = judging, judging.cache, judging.sampler
         self.names = labels.by_key if (labels := cache.labels()) else {}
-        self.train, validation, test = (
-            [
-                key
-                for key in cache.selected(split)
-                if not sampler.classes or self.names.get(key) in sampler.classes
-            ]
-            for split in ("train", "validation", "test")
-        )
+        dataset = Dataset.divided(judging.work, conditional=bool(sampler.classes))
+        dataset = dataset.of_classes(sampler.classes) if sampler.classes else dataset
+        self.train, validation, test = dataset.train, dataset.validation, dataset.test
         if (count := min(most, len(validation), len(test))) < MIN_SCORED:
             raise InputError(
                 f"`eval` needs {MIN_SCORED} validation and {MIN_SCORED} test images"
@@ -47,7 +43,7 @@ class Compared:
         self.validation, self.test, probes = validation[:count], test[:count], max(count, _PROBES)
         self.draws = sampler.draws(seed, [self.names[key] for key in self.test] if sampler.classes else None)
         fitted = self.train[: min(_MIXTURE_LATENTS, _MIXTURE_BYTES // cache.example_bytes)]
-        # Training latents, each against all the others, help a small test split to place its 1st percentile.
+        # Training latents, each against other families, help a small test split to place its 1st percentile.
         self.stand_ins = self.train[: max(0, _PROBES - count)]
         self.reference = judging.of_images("Features of test images", self.test)
         self.latents = {
@@ -59,9 +55,17 @@ class Compared:
             "real": judging.latents(self.validation),
             "unseen": judging.latents([*self.test, *self.stand_ins]),
         }
-        distances, places = judging.nearest_training(torch.cat(list(self.latents.values())), self.train)
-        self.neighbours, own = places[:probes, 0], len(distances) - len(self.stand_ins)
-        nearest = torch.cat([distances[:own, 0], distances[own:, 1]])
+        # Samples belong to no family.
+        families = [
+            torch.zeros(2 * probes, dtype=torch.long),
+            dataset.families([*self.validation, *self.test, *self.stand_ins]),
+        ]
+        nearest, places = judging.nearest_training(
+            torch.cat(list(self.latents.values())),
+            self.train,
+            (torch.cat(families), dataset.families(self.train)),
+        )
+        self.neighbours = places[:probes]
         self.distances = dict(
             zip(self.latents, nearest.split([*map(len, self.latents.values())]), strict=True)
         )

@@ -9,8 +9,12 @@ from latentgen.api.workdir import Settings, Workdir
 from latentgen.cache import Cache
 from latentgen.config import AutoencoderConfig
 from latentgen.errors import InputError
+from latentgen.images.levels import BYTES
 from latentgen.images.reader import Reader
 from latentgen.progress import Notice
+
+_PLAIN = {BYTES: [0.0, 255.0]}
+_LABEL_OPTIONS = ("labels", "label-column", "file-column")
 
 
 def continued(
@@ -38,6 +42,15 @@ def continued(
         held = f"latents of another --size, {shape.width}x{shape.height}"
     elif wanted.mirror != stored.mirror:
         held = f"latents made {'with' if stored.mirror else 'without'} --mirror"
+    elif wanted.distinct and not stored.distinct:
+        held = "splits made without --distinct"
+    elif stored.levels is not None and wanted.bands != stored.bands:
+        held = "latents made with other --bands"
+    elif (
+        stored.levels is not None
+        and not (_PLAIN | (wanted.levels or {})).items() >= (_PLAIN | stored.levels).items()
+    ):
+        held = "latents made with other --levels"
     elif pixel_range and pixel_range not in work.autoencoder(encoder=False).pixel_ranges:
         held = "latents made with another --pixel-range"
     elif changed:
@@ -51,7 +64,12 @@ def continued(
     if isinstance(inputs, Reader) and 0 < 4 * stored.trained_on < len(keys):
         advice = "A new work folder (-w) would train a better one on all of these."
         inputs.progress(Notice(f"The autoencoder was made for {stored.trained_on:,} images. {advice}"))
-    return replace(stored, source=wanted.source, autoencoder=wanted.autoencoder)
+    # --limit holds for one command, and labels stay until others are asked for.
+    relabelled = wanted.options.keys() & _LABEL_OPTIONS
+    dropped = ("limit", *(_LABEL_OPTIONS if relabelled else ()))
+    options = {name: word for name, word in stored.options.items() if name not in dropped} | wanted.options
+    paths = replace(stored, source=wanted.source, autoencoder=wanted.autoencoder, options=options)
+    return replace(paths, levels=wanted.levels, bands=wanted.bands)
 
 
 def _same_source(path: str, stored_path: str, keys: Sequence[bytes], cached: set[bytes]) -> bool:

@@ -7,46 +7,59 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from latentgen import tensorboard as events
 from latentgen.api import prepare, trust
-from latentgen.api.choice import BUILTIN, Choice, parse_pixel_range
+from latentgen.api.accounting import Account, account
+from latentgen.api.choice import BUILTIN, Choice
 from latentgen.api.continuing import continued
 from latentgen.api.ingest import encode_images
-from latentgen.api.labelling import Found, find_labels, label
+from latentgen.api.labelling import FOLDERS, Found, find_labels, label
 from latentgen.api.latent_file import LatentFile
-from latentgen.api.learn import learn
-from latentgen.api.outputs import is_own_output
+from latentgen.api.learn import learn, pretrained_encoder, training_set
+from latentgen.api.opening import notice_cropping, open_images
 from latentgen.api.reconstruct import reconstruct
+from latentgen.api.runs import fit_again
 from latentgen.api.workdir import PathLike, Settings, Workdir
 from latentgen.autoencoders import Autoencoder
 from latentgen.cache import Cache
-from latentgen.config import AutoencoderConfig, Config, check_positive, load_config, parse_budget, parse_size
+from latentgen.config import (
+    AutoencoderConfig,
+    Config,
+    check_positive,
+    load_config,
+    parse_bands,
+    parse_budget,
+    parse_range,
+    parse_size,
+)
 from latentgen.errors import InputError
 from latentgen.images.pixels import ImageShape
 from latentgen.images.reader import Reader, Skipped
-from latentgen.images.sources import open_source
+from latentgen.labels.columns import Asked
 from latentgen.progress import Notice, Progress, silent
 from latentgen.runtime import Runtime
+from latentgen.splits import Placement
 from latentgen.training.loop import Trainer
-from latentgen.training.plan import autoencoder_sample
 
 
 @dataclass(frozen=True)
-class Encoded:
-    """`images` counts the usable ones, `encoded` the newly cached, and `duplicates` the unused copies.
+class Encoded(Account):
+    """`encoded` counts the newly cached images, and `first_frame_only` those whose files have more.
 
     `classes` counts the images of each class. Where there are classes, `unlabelled` names the rest.
+    `levels` has the values that were taken for black and white, for each depth that needed them.
     """
 
     workdir: Path
-    images: int
     encoded: int
-    duplicates: int
     pruned: int
-    skipped: list[Skipped]
+    first_frame_only: int
     splits: dict[str, int]
     classes: dict[str, int]
     unlabelled: list[Skipped]
+    levels: dict[str, list[float]]
     latent_shape: tuple[int, ...]
     image_shape: ImageShape | None
     autoencoder: str | None
@@ -67,9 +80,13 @@ def encode(
     weights: PathLike | None = None,
     pixel_range: str | tuple[float, float] | None = None,
     size: int | str | tuple[int, int] | None = None,
+    levels: str | tuple[float, float] | None = None,
+    bands: str | Sequence[int] | None = None,
     labels: PathLike | None = None,
     label_column: str | None = None,
+    file_column: str | None = None,
     mirror: bool = False,
+    distinct: bool = False,
     limit: int | None = None,
     strict: bool = False,
     prune: bool = False,
@@ -89,26 +106,43 @@ def encode(
         raise InputError(
             "Give either a SOURCE of images, as in `latentgen encode ./photos`, or --latents FILE."
         )
-    if latents is not None and (mirror or size is not None):
-        raise InputError("--mirror and --size apply to images. Drop them, or drop --latents.")
+    if latents is not None and (mirror or size is not None or levels or bands):
+        raise InputError(
+            "--mirror, --size, --levels and --bands apply to images. Drop them, or drop --latents."
+        )
     check_positive("--limit", limit)
     started, seconds = time.monotonic(), parse_budget(steps, time_limit)
     sides, tuning = None if size is None else parse_size(size), load_config(config).autoencoder
     runtime, work = Runtime.choose(device, precision, distributed=distributed), Workdir(workdir)
     runtime.ranks.lead(work.check_usable)
-    file = None if weights is None else Path(weights).expanduser()
-    choice = Choice(
-        str(autoencoder or BUILTIN), revision, subfolder, variant, file, parse_pixel_range(pixel_range)
+    file, table = (None if given is None else Path(given).expanduser() for given in (weights, labels))
+    pixels, scale, shown = (
+        parse_range("--pixel-range", pixel_range),
+        parse_range("--levels", levels),
+        parse_bands(bands),
     )
+    choice = Choice(str(autoencoder or BUILTIN), revision, subfolder, variant, file, pixels)
     path = Path(named[0]).expanduser()
+    wanted = Settings(
+        str(path.resolve()), latents is not None, None, mirror=mirror, levels={}, distinct=distinct
+    )
     inputs: Reader | LatentFile
     if latents is None:
-        opened = open_source(path, is_own_output)
-        inputs = Reader(opened, strict=strict, progress=progress, known=work.cache().hashes())
+        inputs = open_images(path, work, scale, shown, strict=strict, progress=progress)
+        wanted.levels = {depth: list(pair) for depth, pair in inputs.reading.levels.items()}
+        wanted.bands = list(inputs.reading.bands) if inputs.reading.bands else None
     else:
         inputs = LatentFile(path)
-    found = find_labels(inputs, None if labels is None else Path(labels).expanduser(), label_column)
-    wanted = Settings(str(path.resolve()), latents is not None, None, mirror=mirror)
+    found = find_labels(inputs, table, Asked(label_column, file_column), progress)
+    repeated: dict[str, object] = {
+        "size": sides,
+        "levels": scale,
+        "bands": shown,
+        "pixel-range": pixels,
+        "limit": limit,
+    }
+    repeated |= {"weights": file, "labels": table, "label-column": label_column, "file-column": file_column}
+    wanted.options = {option: _word(option, value) for option, value in repeated.items() if value}
     if autoencoder is not None or latents is None:
         wanted.autoencoder, wanted.fingerprint = choice.identify()
         if choice.kind in ("builtin", "timm"):
@@ -126,9 +160,19 @@ def encode(
         return ranks.lead(lambda: job.complete(settings, found, encoded, prune=prune))
 
 
+def _word(option: str, value: object) -> str:
+    """An option's value as the command line takes it, from any folder."""
+    if isinstance(value, tuple):
+        return ("x" if option == "size" else ",").join(f"{part:.12g}" for part in value)
+    return str(value.resolve() if isinstance(value, Path) and value != FOLDERS else value)
+
+
 def _set_damaged_aside(work: Workdir, progress: Progress) -> None:
     for path in work.cache().set_damaged_aside():
-        progress(Notice(f"{path} is damaged. It is set aside, and its images are encoded again."))
+        again = "its images are encoded again"
+        if path.stem == "labels":
+            again = "the labels are read again. Any that came from --labels need that option once more"
+        progress(Notice(f"{path} is damaged. It is set aside, and {again}."))
 
 
 @dataclass(frozen=True)
@@ -145,12 +189,11 @@ class _Job:
     def settle(self, wanted: Settings, size: prepare.Size | None, tuning: AutoencoderConfig) -> Settings:
         """Check a used work folder's settings, or fix a new one's and its autoencoder."""
         work, choice, inputs, trainer = self.work, self.choice, self.inputs, self.trainer
-        if work.exists and (
-            self.cache.keys() or (work.settings().trained_on and work.autoencoder_file.exists())
-        ):
+        if work.started:
             settings = continued(work, wanted, size, choice.pixel_range, self.cache, inputs, self.keys)
             if choice.kind == "local":
                 self._autoencoder(encoder=True)  # Refuses code that has been edited.
+            work.save_settings(settings)
             return settings
         work.autoencoder_file.unlink(missing_ok=True)  # A pretrained one that has encoded nothing.
         if isinstance(inputs, LatentFile):
@@ -162,10 +205,15 @@ class _Job:
         elif choice.kind in ("builtin", "timm"):
             shape = prepare.builtin_shape(inputs, self.keys, size, trainer.runtime.tier)
             work.save_settings(wanted)
+            pretrained = pretrained_encoder(choice, shape, trainer.progress)
+            images = training_set(inputs, self.keys, shape, trainer.runtime.tier, distinct=wanted.distinct)
             steps, wanted.trained_on = wanted.training.get("steps"), len(self.keys)
-            model = learn(choice, inputs, self.keys, shape, trainer, tuning, steps, mirror=wanted.mirror)
+            model = learn(choice, images, pretrained, trainer, tuning, steps, mirror=wanted.mirror)
+            self.cache.save_placement(images.placement)  # What the autoencoder has seen stays in training.
         else:
             model = prepare.frozen_for_images(choice, inputs, self.keys, size, trainer.runtime)
+        if model and isinstance(inputs, Reader):
+            notice_cropping(inputs, self.keys, model.shape)
         wanted.image_shape = model.shape if model else None
         work.save_settings(wanted)
         if model:
@@ -178,53 +226,63 @@ class _Job:
         in_use = set(self.keys).intersection(cache.keys())
         if isinstance(inputs, Reader) and not in_use:
             raise inputs.nothing_readable()
-        cache.select(in_use)
+        placement = cache.placement(distinct=settings.distinct)
+        cache.select(placement, used := placement.used(in_use))
+        _notice_straddling(placement, used, self.trainer.progress)
         classes, unlabelled = label(cache, inputs, [key for key in self.keys if key in in_use], found)
         pruned = cache.prune(in_use) if prune else 0
         current = settings.report.get("latents") == cache.digest() and work.reconstructions.exists()
         if isinstance(inputs, Reader) and not current:
             psnr = reconstruct(work, self._autoencoder(encoder=False), cache, inputs, self.trainer.runtime)
             settings.report = {"latents": cache.digest(), "psnr": psnr}
+        files = account(inputs, self.keys, placement, used)
+        settings.report["unused"] = files.unused()
         work.save_settings(settings)
-        images, splits = sum(len(inputs.indices(key)) for key in in_use), cache.counts()
-        skipped = inputs.skipped if isinstance(inputs, Reader) else {}
+        if paged := len(in_use.intersection(cache.paged())):
+            advice = "To learn from the others, save each as a file."
+            self.trainer.progress(
+                Notice(f"Only the first page or frame of {paged:,} files is used. {advice}")
+            )
         return Encoded(
+            **vars(files),
             workdir=work.path,
-            images=images,
             encoded=encoded,
-            duplicates=images - sum(splits.values()),
             pruned=pruned,
-            skipped=[skipped[index] for index in sorted(skipped)],
-            splits=splits,
+            first_frame_only=paged,
+            splits=cache.counts(),
             classes=classes,
             unlabelled=unlabelled,
+            levels=settings.unusual_levels,
             latent_shape=cache.latent_shape,
             image_shape=settings.image_shape,
             autoencoder=settings.autoencoder,
             psnr=settings.report.get("psnr"),
             reconstructions=None if settings.imported else work.reconstructions,
-            next=work.command("fit"),
+            next=fit_again(work),
         )
 
     def fill(self, settings: Settings, runtime: Runtime) -> int:
         """Add the latents that the cache lacks, and return their number."""
         inputs, cached = self.inputs, set(self.cache.keys())
+        new = [key for key in self.keys if key not in cached]
         if isinstance(inputs, LatentFile):
-            new = [key for key in self.keys if key not in cached]
             runtime.ranks.lead(lambda: inputs.copy_into(self.cache, new, self.trainer.progress))
             return len(new)
         runtime.ranks.lead(lambda: self.cache.save_hashes(inputs.signed))
         assert settings.image_shape
-        # The images that an autoencoder trains on come first, so that no later twin can change their split.
-        first = autoencoder_sample(settings.image_shape, runtime.tier) if settings.trained_on else 0
-        parts = [
-            [key for key in part if key not in cached] for part in (self.keys[:first], self.keys[first:])
-        ]
         load = partial(self._autoencoder, encoder=True)
         return encode_images(
-            inputs, parts, settings.image_shape, load, self.cache, runtime, mirror=settings.mirror
+            inputs, new, settings.image_shape, load, self.cache, runtime, mirror=settings.mirror
         )
 
     def _autoencoder(self, *, encoder: bool) -> Autoencoder:
         code = self.choice.spec if self.choice.kind == "local" else None
         return trust.unseal(self.work.autoencoder(encoder=encoder), code)
+
+
+def _notice_straddling(placement: Placement, used: np.ndarray, progress: Progress) -> None:
+    """Images never change their split, even if they turn out to be near-copies of those in another."""
+    families = len(np.unique(placement.family[used]))
+    if (divided := sum(placement.families(used).values()) - families) > families / 20:
+        advice = "which flatters the scores. A new work folder (-w) would keep each group together."
+        progress(Notice(f"About {divided:,} groups of near-copies lie in more than one split, {advice}"))

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from latentgen import storage
 from latentgen.api.compared import Compared
 from latentgen.api.judging import Judging
 from latentgen.api.load import from_workdir, with_code
@@ -91,6 +92,7 @@ def evaluate(
         missed=_missed(scores, max_fd, min_recall, max_copy_rate),
     )
     page = report.render(result, sets.pictures(), read_metrics(run.path), sets.gaps())
+    storage.remove_abandoned(result.report.parent)
     publish(result.report, [page], overwrite=overwrite or output is None)
     if result.missed:
         raise GateMissed(f"Quality gate missed: {'; '.join(result.missed)}.", result)

@@ -4,13 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
+from latentgen import storage
 from latentgen.api.load import from_workdir, with_code
 from latentgen.api.outputs import check_free, publish
-from latentgen.api.runs import finished_run
+from latentgen.api.runs import finished_run, fit_command
 from latentgen.api.workdir import PathLike, Workdir
 from latentgen.autoencoders import Local, Sealed
-from latentgen.config import DEFAULT_EXPORTS, ExportFormat, check_choice
+from latentgen.config import DEFAULT_EXPORTS, MIN_CROWD, ExportFormat, check_choice
 from latentgen.errors import InputError, require
+from latentgen.progress import listing
 from latentgen.runtime import Runtime
 from latentgen.sampler import Sampler
 
@@ -39,6 +41,11 @@ def export(
     work, path = Workdir(workdir), Path(output or DEFAULT_EXPORTS[format])
     run = finished_run(work, name)
     sampler = from_workdir(work, run.name, Runtime.choose("cpu"))
+    if small := [name for name, size in sampler.classes.items() if size < MIN_CROWD]:
+        raise InputError(
+            f"{run.name} holds the mean of each class with under {MIN_CROWD} images, which gives them away: "
+            f"{listing(small)}. Run `{fit_command(work, run)}`, which leaves those out, and export that."
+        )
     if format == "safetensors":
         files = {path: sampler.to_bytes(half=half)}
     elif format == "onnx":
@@ -48,6 +55,7 @@ def export(
     for file, data in files.items():
         check_free(file, [data], overwrite=overwrite)
     for file, data in files.items():
+        storage.remove_abandoned(file.parent)
         publish(file, [data], overwrite=overwrite)
     return Exported(path, run.name, sum(map(len, files.values())), format)
 
@@ -60,7 +68,7 @@ def _onnx(sampler: Sampler, *, half: bool) -> bytes:
     require("--format onnx", "onnx", "onnxscript", "onnxruntime")
     from latentgen.formats import onnx
 
-    return onnx.to_bytes(sampler)
+    return onnx.to_bytes(sampler.sort_classes())
 
 
 def _pipeline(sampler: Sampler, folder: Path, *, half: bool) -> dict[Path, bytes]:

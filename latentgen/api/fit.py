@@ -9,8 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import get_args
 
-import torch
-
 from latentgen import sampler, storage
 from latentgen import tensorboard as events
 from latentgen.api import trust
@@ -25,7 +23,7 @@ from latentgen.images.pixels import to_bytes
 from latentgen.images.sheets import sheet_bytes
 from latentgen.labels import natural_order
 from latentgen.progress import Notice, Progress, silent
-from latentgen.runtime import Runtime
+from latentgen.runtime import Runtime, is_out_of_memory
 from latentgen.sampler import Sampler
 from latentgen.storage import Header
 from latentgen.training import recipes
@@ -38,7 +36,10 @@ from latentgen.training.warm_start import WarmStartStage
 
 @dataclass(frozen=True)
 class Fitted:
-    """`kept` names the stage whose generator scored best. `trained` is False if the run was already done."""
+    """`kept` names the stage whose generator scored best. `trained` is False if the run was already done.
+
+    `left_out` counts the images of each class that was too small to learn.
+    """
 
     run: str
     path: Path
@@ -53,6 +54,7 @@ class Fitted:
     novelty: float
     copy_rate: float
     classes: list[str]
+    left_out: dict[str, int]
     next: str
 
 
@@ -105,7 +107,16 @@ def fit(
     _warn(training, math.prod(dataset.cache.latent_shape), progress)
     following = work.command("sample -n 64" if work.settings().autoencoder else "sample -n 64 --latents")
     classes, seconds = sorted(dataset.classes(), key=natural_order), time.monotonic() - started
-    return Fitted(run.name, run.path, trained, seconds, **training, classes=classes, next=following)
+    return Fitted(
+        run.name,
+        run.path,
+        trained,
+        seconds,
+        **training,
+        classes=classes,
+        left_out=dataset.left_out,
+        next=following,
+    )
 
 
 def _train(work: Workdir, dataset: Dataset, request: Header, config: Config, trainer: Trainer) -> Sampler:
@@ -129,7 +140,7 @@ def _train(work: Workdir, dataset: Dataset, request: Header, config: Config, tra
 
     def preview(stage: Stage, step: int) -> None:
         if decoder and isinstance(stage, WarmStartStage | MatchStage):
-            current = Sampler(stage.selection.best, data.normaliser, decoder, runtime, {}, data.classes)
+            current = Sampler(stage.selection.best, data.normaliser, decoder, runtime.alone, {}, data.classes)
             images = to_bytes(current.sample(min(64, decoder.batch_size())))
             path = trainer.folder / "previews" / f"{trainer.steps_done + step:07d}-{stage.name}.png"
             storage.write_bytes(path, sheet_bytes(images, "preview"), durable=False)
@@ -138,7 +149,9 @@ def _train(work: Workdir, dataset: Dataset, request: Header, config: Config, tra
     try:
         recipe = recipes.paper if paper else partial(recipes.tuned, decoder=seen)
         selection = recipe(trainer, data, plan, config, request["optimizer"])
-    except torch.OutOfMemoryError as error:
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
         raise LatentgenError(
             f"Training ran out of memory on {runtime.device}. To continue, give --config a file that sets "
             f"`parts = {2 * config.resources.parts}` under [resources]."
@@ -149,7 +162,7 @@ def _train(work: Workdir, dataset: Dataset, request: Header, config: Config, tra
         "validation_score": selection.score,
         **asdict(selection.copying),
     }
-    return Sampler(selection.best, data.normaliser, None, runtime, training, data.classes)
+    return Sampler(selection.best, data.normaliser, None, runtime, training, data.classes).sort_classes()
 
 
 def _finish(work: Workdir, run: Run) -> None:

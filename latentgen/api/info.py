@@ -7,7 +7,7 @@ from typing import Literal
 
 from latentgen import sampler, storage
 from latentgen.api.load import load
-from latentgen.api.runs import Run, all_runs, latest_run
+from latentgen.api.runs import Run, all_runs, fit_again, latest_run
 from latentgen.api.workdir import PathLike, Workdir
 from latentgen.errors import InputError
 from latentgen.images.pixels import ImageShape
@@ -24,6 +24,7 @@ class WorkdirInfo:
     latent_shape: tuple[int, ...] | None
     splits: dict[str, int]
     classes: list[str]
+    levels: dict[str, list[float]]
     psnr: float | None
     runs: list[Header]
     latest: str | None
@@ -47,7 +48,7 @@ class SamplerInfo:
 def info(path: PathLike | None = None) -> WorkdirInfo | SamplerInfo:
     """Describe an exported sampler or a work folder, by default the current one."""
     work = Workdir(path)
-    if work.path.is_file():
+    if sampler.file_in(work.path).is_file():
         return _sampler_info(work.path)
     if not work.exists:
         raise InputError(
@@ -56,9 +57,9 @@ def info(path: PathLike | None = None) -> WorkdirInfo | SamplerInfo:
         )
     settings, cache, latest = work.settings(), work.cache(), latest_run(work)
     if latest is None or not cache.ready or latest.request()["latents"] != cache.digest():
-        step = "fit"
+        following = fit_again(work)
     else:
-        step = "sample -n 64" if settings.autoencoder else "sample -n 64 --latents"
+        following = work.command("sample -n 64" if settings.autoencoder else "sample -n 64 --latents")
     return WorkdirInfo(
         path=work.path,
         source=settings.source,
@@ -67,10 +68,11 @@ def info(path: PathLike | None = None) -> WorkdirInfo | SamplerInfo:
         latent_shape=cache.latent_shape if cache.ready else None,
         splits=cache.counts() if cache.ready else {},
         classes=sorted(set(labels.by_key.values()), key=natural_order) if (labels := cache.labels()) else [],
+        levels=settings.unusual_levels,
         psnr=settings.report.get("psnr"),
         runs=[_run_info(run) for run in all_runs(work)],
         latest=latest.name if latest else None,
-        next=work.command(step) if cache.ready else "the same `latentgen encode` command again, to finish it",
+        next=following if cache.ready else "the same `latentgen encode` command again, to finish it",
     )
 
 

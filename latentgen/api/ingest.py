@@ -1,9 +1,10 @@
 """Filling the cache from images."""
 
+import hashlib
 import math
 import time
 from collections import ChainMap
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -15,15 +16,16 @@ from torch import Tensor
 
 from latentgen import autoencoders
 from latentgen.autoencoders import Autoencoder
-from latentgen.cache import Cache, Rows
+from latentgen.cache import Cache
 from latentgen.config import LONG_JOB_SECONDS
-from latentgen.images import twins
+from latentgen.images import families
 from latentgen.images.pixels import ImageShape, to_signed
-from latentgen.images.reader import Reader, Skipped
+from latentgen.images.reader import Block, Reader, Skipped
 from latentgen.progress import Advance, Notice, Progress, duration
 from latentgen.ranks import SOLO, Ranks
 from latentgen.runtime import Runtime
 from latentgen.signals import deferred_signals
+from latentgen.splits import Rows
 
 _BLOCK_IMAGES, _BLOCK_BYTES = 4096, 1 << 26
 # A shard is as much encoding as a kill can lose.
@@ -32,54 +34,40 @@ _ROW_BYTES = 465  # An image's keys and thumbnail.
 
 
 def read_blocks(
-    reader: Reader,
-    parts: Iterable[Sequence[bytes]],
-    shape: ImageShape,
-    cached: Iterable[Rows],
-    ranks: Ranks = SOLO,
+    reader: Reader, keys: Sequence[bytes], shape: ImageShape, ranks: Ranks = SOLO
 ) -> Generator[tuple[Rows, Tensor, np.ndarray]]:
-    """Read each part a block at a time, grouping each image with any earlier one of the same picture.
-
-    Gives the whole block's rows, the places among them of this rank's images, and those images.
-    """
-    size, pictures = max(1, min(_BLOCK_IMAGES, _BLOCK_BYTES // shape.numbers)), None
-    ordered = list(map(reader.in_reading_order, parts))
-    blocks = [keys[start : start + size] for keys in ordered for start in range(0, len(keys), size)]
+    """Read a block at a time: its rows, the places among them of this rank's images, and those images."""
+    size, ordered = max(1, min(_BLOCK_IMAGES, _BLOCK_BYTES // shape.numbers)), reader.in_reading_order(keys)
+    blocks = [ordered[start : start + size] for start in range(0, len(ordered), size)]
     pixels = np.empty(0)
     with reader.ahead((block[ranks.rank :: ranks.world] for block in blocks), shape) as take:
 
-        def own() -> tuple[list[bytes], np.ndarray, dict[int, Skipped]]:
+        def own() -> tuple[Rows, dict[int, Skipped]]:
             nonlocal pixels
-            keys, pixels = take()
-            return keys, twins.thumbnails(pixels), reader.skipped.copy()
+            pixels = (read := take()).pixels
+            return _rows(read), reader.skipped.copy()
 
         for block in blocks:
-            keys, thumbnails, skipped = zip(*ranks.each(own), strict=True)
+            shares, skipped = zip(*ranks.each(own), strict=True)
             reader.skipped.update(ChainMap(*skipped))
-            sources = {key: place for place, key in enumerate(chain(*keys))}
+            joined = Rows.join(shares)
+            sources = {key: place for place, key in enumerate(joined.keys)}
             if found := [key for key in block if key in sources]:
-                small = np.concatenate(thumbnails)[[sources[key] for key in found]]
-                pictures, places = pictures or _pictures(cached), {key: i for i, key in enumerate(found)}
-                mine = torch.tensor([places[key] for key in keys[ranks.rank]], dtype=torch.long)
-                yield Rows(found, *pictures.place(found, small), small), mine, pixels
+                places = {key: place for place, key in enumerate(found)}
+                mine = torch.tensor([places[key] for key in shares[ranks.rank].keys], dtype=torch.long)
+                yield joined.take(np.array([sources[key] for key in found])), mine, pixels
 
 
-def _pictures(cached: Iterable[Rows]) -> twins.Pictures:
-    pictures, seen = twins.Pictures(), set()
-    for rows in cached:
-        firsts = []
-        for position, group in enumerate(rows.groups):
-            if group not in seen:
-                seen.add(group)
-                firsts.append(position)
-        leaders = rows.take(np.array(firsts, int))
-        pictures.add(leaders.groups, leaders.mirrored, leaders.thumbnails)
-    return pictures
+def _rows(block: Block) -> Rows:
+    pairs = zip(block.pixels, map(str.encode, block.saved_as), strict=True)
+    hashes = bytearray().join(hashlib.sha256(part).digest()[:8] for pair in pairs for part in pair)
+    prints = np.frombuffer(hashes, np.int64).reshape(-1, 2)
+    return Rows(block.keys, families.thumbnails(block.pixels), prints, np.array(block.paged, bool))
 
 
 def encode_images(
     reader: Reader,
-    parts: Sequence[Sequence[bytes]],
+    keys: Sequence[bytes],
     shape: ImageShape,
     load: Callable[[], Autoencoder],
     cache: Cache,
@@ -91,8 +79,8 @@ def encode_images(
 
     The autoencoder is loaded only once there is something to encode.
     """
-    job = _Encoding(load, runtime, reader.progress, sum(map(len, parts)), mirror)
-    with closing(read_blocks(reader, parts, shape, cache.rows(), runtime.ranks)) as blocks:
+    job = _Encoding(load, runtime, reader.progress, len(keys), mirror)
+    with closing(read_blocks(reader, keys, shape, runtime.ranks)) as blocks:
         for rows, places, pixels in blocks:
             job.block(rows, places, torch.from_numpy(pixels), cache)
     if job.done:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from latentgen import storage
-from latentgen.api.outputs import is_own_output
+from latentgen.api.opening import stored_images
 from latentgen.api.workdir import Workdir
 from latentgen.cache import Cache
 from latentgen.errors import InputError
@@ -20,7 +20,6 @@ from latentgen.evaluation.features import Features
 from latentgen.evaluation.scores import nearest
 from latentgen.images.pixels import to_bytes
 from latentgen.images.reader import Reader
-from latentgen.images.sources import open_source
 from latentgen.progress import Advance, Progress
 from latentgen.sampler import Sampler
 
@@ -81,8 +80,10 @@ class Judging:
         content = latents.contiguous().numpy().tobytes()
         return self._features(title, content, len(latents), map(self.decoded, latents.split(_BLOCK)))
 
-    def nearest_training(self, latents: Tensor, keys: Sequence[bytes]) -> tuple[Tensor, Tensor]:
-        """The distances (N, 2) to the two nearest latents of the images `keys`, and their places there."""
+    def nearest_training(
+        self, latents: Tensor, keys: Sequence[bytes], families: tuple[Tensor, Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """The distance to the nearest latent of another family among the images `keys`, and its place."""
         views, device, seen = self.cache.views, self.sampler.runtime.device, 0
 
         def pieces() -> Iterable[tuple[Tensor, Tensor]]:
@@ -92,13 +93,15 @@ class Judging:
                 seen += len(places)
                 self.progress(Advance("Looking for copies", seen / len(keys), seen, "latents"))
 
-        distances, places = nearest(latents.to(device), pieces(), 2)
-        return distances.cpu(), places.cpu()
+        distances, places = nearest(
+            latents.to(device), pieces(), 1, (families[0].to(device), families[1].to(device))
+        )
+        return distances[:, 0].cpu(), places[:, 0].cpu()
 
     def remembered(self, identity: bytes, compute: Callable[[], Tensor]) -> Tensor:
         path = self.work.features / f"{hashlib.sha256(identity).hexdigest()[:32]}.safetensors"
         with suppress(InputError):
-            return storage.read_tensors(path, _KIND)[1]["rows"]
+            return storage.read_tensors(path, _KIND, verify=True)[1]["rows"]
         rows = compute()
         with suppress(OSError):  # A read-only work folder only costs time.
             storage.write_tensors(path, _KIND, {}, {"rows": rows})
@@ -126,5 +129,4 @@ class Judging:
                 f"`eval` compares samples with the images in {path}, which is not there. Run "
                 "`latentgen encode` on their new place, with the same options."
             )
-        source = open_source(path, is_own_output)
-        return Reader(source, strict=False, progress=self.progress, known=self.cache.hashes())
+        return stored_images(self.work, self.progress)

@@ -6,11 +6,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from latentgen.cache import Cache, Rows
+from latentgen.cache import Cache
 from latentgen.config import MAX_LATENT_SIZE
 from latentgen.errors import InputError
 from latentgen.images.arrays import array_key, load_array
 from latentgen.progress import Advance, Progress
+from latentgen.splits import Rows
 
 _SHARD_BYTES = 1 << 26
 
@@ -49,7 +50,7 @@ class LatentFile:
         in_file_order = sorted(keys, key=self.index.__getitem__)
         for start in range(0, len(keys), self.per_shard):
             part = in_file_order[start : start + self.per_shard]
-            rows = Rows(part, part, np.zeros(len(part), bool), np.zeros((len(part), 0), np.uint8))
+            rows = Rows.known_by(part)
             cache.append(rows, torch.from_numpy(self._floats([self.index[key] for key in part]))[:, None])
             progress(Advance("Importing", (start + len(part)) / len(keys), start + len(part), "latents"))
 

@@ -5,48 +5,83 @@ import shutil
 import time
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from latentgen.api.accounting import account
 from latentgen.api.choice import Choice
 from latentgen.api.ingest import read_blocks
 from latentgen.autoencoders import Autoencoder, Builtin, Timm, builtin, timm
-from latentgen.cache import split_of
 from latentgen.config import AutoencoderConfig, check_enough
 from latentgen.images.pixels import ImageShape, to_signed
 from latentgen.images.reader import Reader
-from latentgen.progress import Advance, Notice
+from latentgen.progress import Advance, Notice, Progress
 from latentgen.runtime import seeded
+from latentgen.splits import Placement, Rows, place
+from latentgen.storage import Header
 from latentgen.training.autoencoder import AutoencoderStage, is_aligned
 from latentgen.training.loop import Trainer
 from latentgen.training.plan import autoencoder_sample, plan_autoencoder
 
 _CALIBRATION_IMAGES, _FEATURE_BYTES = 256, 1 << 28
+# A decoder would learn a long burst by heart.
+_MOST_OF_A_FAMILY = 2
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    """The `pixels` of training images with these `keys`, which count as so many `examples`."""
+
+    keys: Sequence[bytes]
+    shape: ImageShape
+    pixels: Tensor
+    examples: int
+    placement: Placement
+
+
+def training_set(
+    reader: Reader, keys: Sequence[bytes], shape: ImageShape, tier: str, *, distinct: bool
+) -> TrainingSet:
+    """Place a fair sample of the images in their splits, and keep those for training."""
+    sample = keys[: autoencoder_sample(shape, tier)]
+    pixels, parts, read = np.empty((len(sample), shape.height, shape.width, shape.channels), np.uint8), [], 0
+    for rows, _, block in read_blocks(reader, sample, shape):
+        parts.append(rows)
+        pixels[read : (read := read + len(block))] = block
+        reader.progress(Advance("Reading", read / len(sample), read))
+    reader.progress(Advance("Reading", 1, read))
+    if not parts:
+        raise reader.nothing_readable()
+    placement = place(Rows.join(parts), None, distinct=distinct)
+    used = placement.used(set(sample))
+    check_enough(counts := placement.families(used), account(reader, keys, placement, used).whereabouts())
+    members, kept = Counter[int](), 0
+    for position in used[placement.split[used] == 0]:
+        members[family := placement.family[position]] += 1
+        if members[family] <= _MOST_OF_A_FAMILY:
+            pixels[kept], kept = pixels[position], kept + 1
+    return TrainingSet(sample, shape, torch.from_numpy(pixels[:kept]), counts["train"], placement)
 
 
 def learn(
     choice: Choice,
-    reader: Reader,
-    keys: Sequence[bytes],
-    shape: ImageShape,
+    images: TrainingSet,
+    pretrained: tuple[Any, Header] | None,
     trainer: Trainer,
     config: AutoencoderConfig,
     steps: int | None,
     *,
     mirror: bool,
 ) -> Autoencoder:
-    """Train on the training split, or on a fair sample of it."""
-    runtime, backbone, about = trainer.runtime, None, dict[str, object]()
-    if choice.kind == "timm":
-        reader.progress(Notice(f"Loading {choice.spec}."))
-        backbone, about = timm.fetch(choice.spec, shape, builtin.latent_grid(shape))
-    keys = keys[: autoencoder_sample(shape, runtime.tier)]
-    pixels = torch.from_numpy(_training_pixels(reader, keys, shape))
-    plan = plan_autoencoder(shape, len(pixels), runtime.tier, config, steps, aligned=is_aligned(pixels))
-    _claim_checkpoints(trainer, b"".join(keys), choice.spec, shape, plan, asdict(config), mirror)
+    """Train the built-in autoencoder, or a decoder for what `pretrained_encoder` gave."""
+    runtime, shape, pixels = trainer.runtime, images.shape, images.pixels
+    backbone, about = pretrained or (None, {})
+    plan = plan_autoencoder(shape, images.examples, runtime.tier, config, steps, aligned=is_aligned(pixels))
+    _claim_checkpoints(trainer, b"".join(images.keys), choice.spec, shape, plan, asdict(config), mirror)
 
     with seeded(trainer.seed, "autoencoder"):
         model = Timm(shape, plan.sizes | {"backbone": about}) if backbone else Builtin(shape, plan.sizes)
@@ -56,7 +91,7 @@ def learn(
             frozen = runtime.place(model.make_backbone(backbone))
         pixels, features = _with_features(frozen, pixels, model.batch_size(), trainer, mirror=mirror)
     if trainer.time_limit and time.monotonic() - trainer.started > trainer.time_limit / 2:
-        reader.progress(Notice("Reading used most of --time-limit. Training gets half of it all the same."))
+        trainer.progress(Notice("Reading used most of --time-limit. Training gets half of it all the same."))
         trainer.started = time.monotonic() - trainer.time_limit / 2
     stage = AutoencoderStage(
         runtime.place(model), pixels, config, plan, runtime, mirror=mirror, features=features
@@ -65,6 +100,13 @@ def learn(
     if isinstance(model, Timm):
         model.backbone = frozen
     return model.eval().requires_grad_(False)
+
+
+def pretrained_encoder(choice: Choice, shape: ImageShape, progress: Progress) -> tuple[Any, Header] | None:
+    if choice.kind != "timm":
+        return None
+    progress(Notice(f"Loading {choice.spec}."))
+    return timm.fetch(choice.spec, shape, builtin.latent_grid(shape))
 
 
 def _claim_checkpoints(trainer: Trainer, *settings: object) -> None:
@@ -79,24 +121,6 @@ def _claim_checkpoints(trainer: Trainer, *settings: object) -> None:
         shutil.rmtree(trainer.folder)
     stamp.parent.mkdir(parents=True, exist_ok=True)
     stamp.touch()
-
-
-def _training_pixels(reader: Reader, keys: Sequence[bytes], shape: ImageShape) -> np.ndarray:
-    """Reads in the blocks that encoding will use, so that both give each image the same split."""
-    kept = np.empty((len(keys), shape.height, shape.width, shape.channels), np.uint8)
-    counts: Counter[str] = Counter()
-    read = 0
-    for rows, _, pixels in read_blocks(reader, [keys], shape, []):
-        for key, group, image in zip(rows.keys, rows.groups, pixels, strict=True):
-            if key == group:
-                if (split := split_of(group)) == "train":
-                    kept[counts[split]] = image
-                counts[split] += 1
-        read += len(pixels)
-        reader.progress(Advance("Reading", read / len(keys), read))
-    reader.progress(Advance("Reading", 1, read))
-    check_enough(counts)
-    return kept[: counts["train"]]
 
 
 @torch.no_grad()

@@ -8,7 +8,7 @@ from latentgen.api.workdir import PathLike, Workdir
 from latentgen.autoencoders import Sealed
 from latentgen.errors import InputError
 from latentgen.runtime import Runtime
-from latentgen.sampler import Sampler
+from latentgen.sampler import Sampler, file_in
 
 
 def load(
@@ -19,7 +19,7 @@ def load(
     device: str = "auto",
     precision: str = "auto",
 ) -> Sampler:
-    """Open an exported sampler, or a work folder's latest run or the one called `name`.
+    """Open an exported sampler or pipeline, or a work folder's latest run or the one called `name`.
 
     `autoencoder` names the callable that builds a decoder of the user's own.
     """
@@ -27,7 +27,11 @@ def load(
 
 
 def open_sampler(path: PathLike, name: str | None, autoencoder: str | None, runtime: Runtime) -> Sampler:
-    if Path(path).is_dir():
+    if file_in(Path(path)).is_dir():
+        if not Workdir(path).exists and any(Path(path).iterdir()):
+            raise InputError(
+                f"The folder {path} is neither a work folder nor a pipeline that latentgen exported."
+            )
         return with_code(from_workdir(Workdir(path), name, runtime), autoencoder, remembered=True)
     if name is not None:
         raise InputError(f"--name picks a run in a work folder, but {path} is not one. Drop --name.")

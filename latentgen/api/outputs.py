@@ -1,17 +1,19 @@
 """Files that users ask for. They are never replaced unasked, and never read back as training images."""
 
 import re
+import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from latentgen import storage
 from latentgen.api.workdir import MARKER
 from latentgen.errors import InputError
-from latentgen.images.sheets import SHEET_TAG, read_tag
+from latentgen.images.sheets import SHEET_TAG, ends, is_tagged, read_tag
 
-SEED_TAG, INDEX_TAG, CLASS_TAG = "latentgen-seed", "latentgen-index", "latentgen-class"
+SAMPLE_NAME = re.compile(r"(\d{6}|[1-9]\d{6,})\.(png|jpg|webp|npy)")
 _SHEET_ENDING = "-sheet.png"
-_SAMPLE_NAME = re.compile(r"\d{6,}\.|\.|latents(\.npy|-labels\.jsonl)|Thumbs\.db")
+_DISK_BLOCK = 4096
 
 
 def publish(path: Path, chunks: Iterable[bytes], *, overwrite: bool) -> None:
@@ -42,13 +44,29 @@ def beside(folder: Path, ending: str = _SHEET_ENDING) -> Path:
     return named.parent / (named.name + ending)
 
 
-def is_own_output(path: Path) -> bool:
-    """Whether this is a work folder, a contact sheet, or a folder that holds nothing but samples."""
-    if path.name.endswith(_SHEET_ENDING):
-        return bool(read_tag(path, SHEET_TAG))
-    if not path.is_dir():
-        return False
-    sampled = read_tag(path / "000000.png", INDEX_TAG) or read_tag(beside(path), SHEET_TAG)
-    return (path / MARKER).exists() or (
-        bool(sampled) and all(_SAMPLE_NAME.match(f.name) for f in path.iterdir())
-    )
+def own_files(folder: Path, files: list[str]) -> set[str] | None:
+    """Those of a folder's files that are ours without a tag to say so, or None if it is a work folder.
+
+    Tags are found as files are hashed. JPEG and WebP samples of 0.2.0 have none, and their sheet shows them.
+    """
+    if MARKER in files:
+        return None
+    numbered = set(filter(SAMPLE_NAME.fullmatch, files)) if read_tag(beside(folder), SHEET_TAG) else set()
+    return set() if any(is_own_file(folder / name) for name in numbered) else numbered
+
+
+def is_own_file(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return not path.is_symlink() and is_tagged(ends(file))
+    return False
+
+
+def check_room(folder: Path, files: int, bytes_each: int, freed: int = 0) -> None:
+    """Refuse a job that the disk cannot hold, even once `freed` bytes are deleted."""
+    there = next(place for place in (folder.absolute(), *folder.absolute().parents) if place.exists())
+    needed, free = files * -(-bytes_each // _DISK_BLOCK) * _DISK_BLOCK, shutil.disk_usage(there).free + freed
+    if needed > free:
+        raise InputError(
+            f"That would take about {needed / 1e6:,.0f} MB, and the disk of {folder} has "
+            f"{free / 1e6:,.0f} MB free. Give a smaller -n, or another -o."
+        )

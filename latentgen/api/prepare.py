@@ -26,7 +26,7 @@ from latentgen.config import MAX_BUILTIN_SIDE, MAX_SIDE, MIN_SIDE
 from latentgen.errors import InputError
 from latentgen.images.pixels import ImageShape, to_signed
 from latentgen.images.reader import Reader
-from latentgen.progress import Notice, Progress
+from latentgen.progress import Notice, Progress, first_line
 from latentgen.runtime import Runtime, seeded
 from latentgen.training.plan import largest_side
 
@@ -39,7 +39,7 @@ _LEAST_CELLS, _ENOUGH_PIXELS = 16, 256
 
 def builtin_shape(reader: Reader, keys: Sequence[bytes], size: Size | None, tier: str) -> ImageShape:
     own = reader.typical_size(keys)
-    size = size or _within(own, MIN_SIDE, largest_side(tier, pretrained=False), multiple=1)
+    size = size or _within(own, MIN_SIDE, largest_side(tier, pretrained=False), 1, MAX_BUILTIN_SIDE)
     if max(size) > MAX_BUILTIN_SIDE:
         raise InputError(
             f"A decoder that latentgen trains goes up to {MAX_BUILTIN_SIDE} px. "
@@ -93,7 +93,7 @@ def frozen_for_latents(choice: Choice, latent_shape: tuple[int, ...], progress: 
     except InputError:
         raise
     except Exception as error:  # Models report a wrong shape in many ways.
-        raise InputError(f"{problem} to images (N, C, H, W): {str(error).partition(chr(10))[0]}") from error
+        raise InputError(f"{problem} to images (N, C, H, W): {first_line(error)}") from error
     shape = ImageShape(channels, height, width)
     if count != 2 or channels not in (1, 3) or autoencoder.shape not in (unknown, shape):
         raise InputError(f"{problem} to grey or colour images of its own size.")
@@ -157,8 +157,7 @@ def _sized_local(choice: Choice, own: Size, size: Size | None, tier: str, *, gre
                     autoencoder.encode(torch.zeros(2, shape.channels, height, width))
                 ).shape
         except Exception as error:  # Models report a wrong shape in many ways.
-            cause = str(error).strip().partition("\n")[0]
-            failures.append(f"at {width}x{height} it raises {type(error).__name__}: {cause}")
+            failures.append(f"at {width}x{height} it raises {type(error).__name__}: {first_line(error)}")
             continue
         if made == (2, shape.channels, height, width):
             return autoencoder
@@ -184,7 +183,7 @@ def _reused(choice: Choice, *, encoder: bool) -> Autoencoder:
             raise InputError(f"The work folder {choice.spec} has no encoder. Give another --autoencoder.")
         autoencoder = other.autoencoder(encoder=other.has_encoder())
     else:
-        header, tensors = storage.read_tensors(choice.path, sampler.KIND)
+        header, tensors = storage.read_tensors(sampler.file_in(choice.path), sampler.KIND, verify=True)
         if not header["decoder"] or (encoder and header["decoder"]["family"] != Local.family):
             raise InputError(
                 f"The sampler {choice.spec} has no {'encoder' if header['decoder'] else 'autoencoder'}. "
@@ -204,8 +203,13 @@ def _fetch(choice: Choice, progress: Progress) -> Any:
     return hub.fetch(spec, choice.revision, choice.subfolder, choice.variant)
 
 
-def _within(size: Size, least: int, most: int, multiple: int) -> Size:
-    """Scale a size until its longer side is between `least` and `most`."""
+def _within(size: Size, least: int, most: int, multiple: int, limit: int = MAX_SIDE) -> Size:
+    """Scale a size until its longer side is between `least` and `most`.
+
+    A strip whose short side cannot follow keeps its aspect ratio through its long side, up to the `limit`.
+    """
     scale = min(max(max(size), least), most) / max(size)
-    width, height = (max(MIN_SIDE, max(1, round(side * scale / multiple)) * multiple) for side in size)
-    return width, height
+    short, long = (max(MIN_SIDE, max(1, round(side * scale / multiple)) * multiple) for side in sorted(size))
+    if abs(long / short / (ratio := max(size) / min(size)) - 1) > 0.1:
+        long = min(limit // multiple, round(short * ratio / multiple)) * multiple
+    return (long, short) if size[0] > size[1] else (short, long)

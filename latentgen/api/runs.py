@@ -1,17 +1,25 @@
 """Named training runs in a work folder, and which of them is the latest."""
 
+import json
 import re
 import shutil
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from itertools import count
+from pathlib import Path
+
+import torch
 
 from latentgen import storage
-from latentgen.api.workdir import Workdir
+from latentgen.api.workdir import Workdir, option_words
 from latentgen.config import Config, check_choice
 from latentgen.errors import InputError
+from latentgen.runtime import Runtime
 from latentgen.storage import Header
 
 _LATEST = ".latest.json"
+_DEFAULTS = {"recipe": "tuned", "optimizer": "gnn", "seed": 0, "steps": None}
 
 
 class Run:
@@ -90,3 +98,40 @@ def finished_run(work: Workdir, name: str | None) -> Run:
         return latest
     check_choice("The finished run", name, (run.name for run in all_runs(work) if run.finished))
     return Run(work, name)
+
+
+def fit_command(work: Workdir, run: Run, changes: Mapping[str, object] | None = None) -> str:
+    """The `fit` that has this run's options, but for some `changes`."""
+    request, usual = run.request(), Runtime.choose()
+    device, dtype = request["runtime"]
+    precision = "bf16" if dtype == str(torch.bfloat16) else "fp32"
+    options = {
+        "conditional": "labels" in request,
+        **{name: request[name] for name, default in _DEFAULTS.items() if request[name] != default},
+        "time-limit": request["time_limit"] and f"{request['time_limit']:.12g}s",
+        "config": _config_file(run, request["config"]),
+        "device": None if device == usual.device.type else device,
+        "precision": None if (device, dtype) == (usual.device.type, str(usual.dtype)) else precision,
+    }
+    return work.command("fit" + option_words(options | dict(changes or {})))
+
+
+def fit_again(work: Workdir) -> str:
+    """The `fit` that the user is likely to want next: the last one, if there was one."""
+    with suppress(InputError):  # A hint is no reason to fail.
+        for run in filter(None, [latest_run(work), *reversed(all_runs(work))]):
+            return fit_command(work, run)
+    return work.command("fit")
+
+
+def _config_file(run: Run, settings: Header) -> Path | None:
+    """The settings that the run changed, as a file in its folder, since the user's own may be gone."""
+    lines = []
+    for name, defaults in run_settings(Config()).items():
+        if changed := {key: value for key, value in settings[name].items() if value != defaults.get(key)}:
+            lines += [f"[{name}]\n", *(f"{key} = {json.dumps(value)}\n" for key, value in changed.items())]
+    path = run.path / "config.toml"
+    if lines and not path.exists():
+        with suppress(OSError):
+            storage.write_bytes(path, "".join(lines).encode())
+    return path if lines else None

@@ -3,9 +3,12 @@
 import hashlib
 import io
 import json
+import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, pairwise
 from pathlib import Path
@@ -13,8 +16,9 @@ from typing import get_args
 
 import numpy as np
 
+from latentgen import storage
 from latentgen.api.load import from_workdir, open_sampler, with_code
-from latentgen.api.outputs import CLASS_TAG, INDEX_TAG, SEED_TAG, already_exists, beside, publish
+from latentgen.api.outputs import SAMPLE_NAME, already_exists, beside, check_room, is_own_file, publish
 from latentgen.api.workdir import PathLike, Workdir
 from latentgen.config import DEFAULT_SAMPLES, MAX_ANIMATION_PIXELS, ImageFormat, check_choice, check_positive
 from latentgen.draws import Classes, Draws
@@ -22,12 +26,15 @@ from latentgen.errors import InputError
 from latentgen.images import sheets
 from latentgen.images.pixels import to_bytes
 from latentgen.labels import natural_order
-from latentgen.progress import Advance, Progress, silent
+from latentgen.progress import Advance, Notice, Progress, listing, silent
 from latentgen.runtime import Runtime
 from latentgen.sampler import Sampler
 
 _ON_SHEET, _IN_CLASS_ROW, _CLASS_ROWS, _SEARCHED_FOR_ROWS = 64, 8, 32, 512
-_FRAMES = 8
+_FRAMES, _MEASURED = 8, 4
+SEED_TAG, CLASS_TAG = "latentgen-seed", "latentgen-class"
+_LABEL_LINE = re.compile(rb'\{("file_name": "\d{6,}\.\w+", )?"label": "([^"\\]|\\.)*"\}\n')
+_LABEL_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -93,28 +100,30 @@ class _Job:
     progress: Progress
 
     def latents(self) -> Sampled:
-        publish(self.folder / "latents.npy", self._npy_chunks(), overwrite=self.overwrite)
-        labels = self._write_labels(self.folder / "latents-labels.jsonl", None, overwrite=self.overwrite)
-        return Sampled(self.n, self.draws.seed, self.folder / "latents.npy", None, labels)
+        path, labels = self.folder / "latents.npy", self.folder / "latents-labels.jsonl"
+        storage.remove_abandoned(self.folder)
+        if self.overwrite or not path.exists():
+            check_room(
+                self.folder,
+                1,
+                self.n * (4 * math.prod(self.sampler.latent_shape) + _LABEL_BYTES * bool(self.draws.names)),
+            )
+        publish(path, self._npy_chunks(), overwrite=self.overwrite)
+        return Sampled(self.n, self.draws.seed, path, None, self._write_labels(labels, None, self.n))
 
     def images(self, file_format: str, film: Path | None) -> Sampled:
         ranks, draws, sheet = self.sampler.runtime.ranks, self.draws, beside(self.folder)
-        # A sheet of the same generator and choices shows the same images, so it may follow a change of -n.
-        subject = (
-            f"seed {draws.seed} of {hashlib.sha256(self.sampler.to_bytes(decoder=False)).hexdigest()[:16]}"
-        )
+        subject = f"seed {draws.seed} of {self.sampler.identity()}"
         if any(choices := (draws.asked, draws.truncation != 1 and draws.truncation - 1, draws.frames)):
             subject += f" with {hashlib.sha256(repr(choices).encode()).hexdigest()[:16]}"
-        shows = sheets.read_tag(sheet, sheets.SHEET_TAG)
-        if sheet.exists() and not self.overwrite and shows != subject:
-            raise already_exists(self.folder if self.folder.exists() and shows else sheet)
+        total = ranks.lead(lambda: self._make_way(file_format, subject, film))
         wanted = set(range(self.n)) if film else set(chain(*self._rows().values()))
         kept = dict(chain(*ranks.each(lambda: self._write_images(file_format, wanted))))
 
         def finish() -> Sampled:
-            again = self.overwrite or shows == subject
-            labels = self._write_labels(beside(self.folder, "-labels.jsonl"), file_format, overwrite=again)
-            publish(sheet, [self._sheet(kept, subject)], overwrite=True)
+            labels = self._write_labels(beside(self.folder, "-labels.jsonl"), file_format, total)
+            if total == self.n or not sheet.exists():
+                publish(sheet, [self._sheet(kept, subject)], overwrite=True)
             if film:
                 data = sheets.animation_bytes([kept[index] for index in range(self.n)], film.suffix[1:])
                 publish(film, [data], overwrite=self.overwrite)
@@ -122,11 +131,62 @@ class _Job:
 
         return ranks.lead(finish)
 
+    def _make_way(self, file_format: str, subject: str, film: Path | None) -> int:
+        """See that the folder will hold one set of samples, and return its size.
+
+        Samples of the same `subject`, which is the generator and the choices, stay whatever -n is.
+        """
+        folder, sheet = self.folder, beside(self.folder)
+        numbered = [path for path in folder.glob("*") if SAMPLE_NAME.fullmatch(path.name)]
+        own = [path for path in numbered if is_own_file(path)]
+        shows, ending = sheets.read_tag(sheet, sheets.SHEET_TAG), f".{file_format}"
+        if not self.overwrite:
+            if sheet.exists() and shows != subject:
+                raise already_exists(folder if folder.exists() and shows else sheet)
+            # With no sheet to vouch for them, one of the samples has to be compared.
+            unproven = own and not shows and min(int(path.stem) for path in own) >= self.n
+            if unproven or any(path.suffix != ending for path in own):
+                raise already_exists(folder)
+        foreign = sorted(set(numbered) - set(own))
+        in_the_way = [path for path in foreign if path.suffix == ending and int(path.stem) < self.n]
+        # Only PNG samples have always had a tag. The others are taken for ours if their sheet is.
+        if in_the_way and not (self.overwrite and shows and file_format != "png"):
+            if shows and file_format != "png":
+                raise already_exists(in_the_way[0])
+            raise InputError(f"latentgen did not write {in_the_way[0]}. Move it away, or give another -o.")
+        self._check_room(file_format, own)
+        for place in {folder, sheet.parent, (film or sheet).parent}:
+            storage.remove_abandoned(place)
+        if staying := sorted(path.name for path in set(foreign) - set(in_the_way)):
+            said = f"{folder} also holds {listing(staying, 3)}, which are not known to be samples and stay."
+            self.progress(Notice(said))
+        if self.overwrite:
+            labels = beside(folder, "-labels.jsonl")
+            for path in [*own, *[sheet] * bool(shows), *[labels] * _is_own_labels(labels)]:
+                path.unlink()
+            return self.n
+        return max([self.n, *(int(path.stem) + 1 for path in own)])
+
+    def _check_room(self, file_format: str, own: list[Path]) -> None:
+        """Only if the images would not fit uncompressed is one made, to see what they really take."""
+        decoder = self.sampler.required_decoder()
+        freed = sum(path.stat().st_size for path in own)
+        try:
+            check_room(self.folder, self.n, 2 * decoder.shape.numbers, freed)
+        except InputError:
+            images = to_bytes(self.sampler.decode(next(self.sampler.latent_batches(_MEASURED, self.draws))))
+            sizes = [len(sheets.image_bytes(image, file_format, {})) + _LABEL_BYTES for image in images]
+            check_room(self.folder, self.n, sum(sizes) // len(sizes), freed)
+
     def _write_images(self, file_format: str, wanted: set[int]) -> list[tuple[int, np.ndarray]]:
         """Each batch is compressed while the next is decoded. Returns the `wanted` images."""
 
         def compress(index: int, image: np.ndarray) -> tuple[int, np.ndarray, bytes]:
-            tags = {SEED_TAG: str(self.draws.seed), INDEX_TAG: str(index), CLASS_TAG: self.draws.name(index)}
+            tags = {
+                SEED_TAG: str(self.draws.seed),
+                sheets.INDEX_TAG: str(index),
+                CLASS_TAG: self.draws.name(index),
+            }
             return index, image, sheets.image_bytes(image, file_format, {k: v for k, v in tags.items() if v})
 
         def compress_all(start: int, images: np.ndarray) -> list[tuple[int, np.ndarray, bytes]]:
@@ -165,12 +225,19 @@ class _Job:
             np.stack(rows[""]), subject, self.draws.frames and min(self.draws.frames, self.n, 16)
         )
 
-    def _write_labels(self, path: Path, file_format: str | None, *, overwrite: bool) -> Path | None:
+    def _write_labels(self, path: Path, file_format: str | None, count: int) -> Path | None:
+        """List the classes of the first `count` samples, or remove a list that describes earlier ones."""
         if not self.draws.names:
+            if _is_own_labels(path):
+                path.unlink()
             return None
-        places = ({"file_name": f"{i:06d}.{file_format}"} if file_format else {} for i in range(self.n))
-        lines = (json.dumps({**place, "label": self.draws.name(i)}) + "\n" for i, place in enumerate(places))
-        publish(path, map(str.encode, lines), overwrite=overwrite)
+        places = ({"file_name": f"{i:06d}.{file_format}"} if file_format else {} for i in range(count))
+        lines = (
+            json.dumps({**place, "label": self.draws.name(i)}) + "\n"
+            for i, place in enumerate(places)
+            if i < self.n or (self.folder / place["file_name"]).exists()
+        )
+        publish(path, map(str.encode, lines), overwrite=self.overwrite or _is_own_labels(path))
         return path
 
     def _npy_chunks(self) -> Iterator[bytes]:
@@ -182,6 +249,12 @@ class _Job:
             yield batch.cpu().numpy().tobytes()
             done += len(batch)
             self.progress(Advance("Sampling", done / self.n, done, "latents"))
+
+
+def _is_own_labels(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return all(map(_LABEL_LINE.fullmatch, file))
+    return False
 
 
 def _check_animation(path: Path, n: int, sampler: Sampler, *, latents: bool) -> None:

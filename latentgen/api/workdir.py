@@ -2,9 +2,8 @@
 
 import os
 import shlex
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -14,21 +13,23 @@ from latentgen import autoencoders, storage
 from latentgen.cache import Cache
 from latentgen.config import DEFAULT_WORKDIR, WORKDIR_VARIABLE
 from latentgen.errors import InputError, LatentgenError
+from latentgen.images.levels import BYTES, Reading
 from latentgen.images.pixels import ImageShape
 from latentgen.ranks import SOLO, Ranks
 from latentgen.storage import Header
 
 PathLike = str | os.PathLike[str]
 MARKER = "latentgen.json"
-_ABANDONED_SECONDS = 60
 
 
 @dataclass
 class Settings:
-    """What a work folder's latents were made from. All but the paths and the `report` stay fixed.
+    """What a work folder's latents were made from. All but the paths, `options` and `report` stay fixed.
 
     `fingerprint` is the hash of an autoencoder that came from this machine. `training` holds the options
     that one trained here was given, and `trained_on` the size of the set that it was trained for.
+    `levels` has black and white for each depth of image, or is None if each file had its own. `options` has
+    the words that chose the images and labels last time.
     """
 
     source: str
@@ -40,6 +41,21 @@ class Settings:
     trained_on: int = 0
     training: Header = field(default_factory=dict)
     report: Header = field(default_factory=dict)
+    levels: dict[str, list[float]] | None = None
+    bands: list[int] | None = None
+    distinct: bool = False
+    options: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def unusual_levels(self) -> dict[str, list[float]]:
+        return {
+            depth: pair for depth, pair in (self.levels or {}).items() if (depth, pair) != (BYTES, [0, 255])
+        }
+
+    @property
+    def reading(self) -> Reading:
+        levels = {depth: (black, white) for depth, (black, white) in (self.levels or {}).items()}
+        return Reading(levels, tuple(self.bands) if self.bands else None)
 
 
 class Workdir:
@@ -55,25 +71,26 @@ class Workdir:
     def exists(self) -> bool:
         return (self.path / MARKER).is_file()
 
+    @property
+    def started(self) -> bool:
+        """Whether it holds latents or an autoencoder that was trained here, and so has fixed its settings."""
+        trained = self.exists and self.settings().trained_on and self.autoencoder_file.exists()
+        return bool(trained or (self.exists and any(self.path.glob("cache/shard-*.safetensors"))))
+
     def command(self, words: str) -> str:
         """A command line that acts on this folder, for messages."""
         default = Path(os.environ.get(WORKDIR_VARIABLE) or DEFAULT_WORKDIR)
         return f"latentgen {words}" + ("" if self.path == default else f" -w {shlex.quote(str(self.path))}")
 
-    def encode_command(self, more: str = "") -> str:
-        """The `encode` that continues this folder."""
+    def encode_command(self, changes: Mapping[str, object] | None = None) -> str:
+        """The `encode` that made this folder, with `changes` to its options. None drops one."""
         stored = self.settings()
-        words = [
-            "encode",
-            "--latents" * stored.imported,
-            shlex.quote(stored.source),
-            self.autoencoder_options(),
-        ]
-        return self.command(" ".join(filter(None, [*words, "--mirror" * stored.mirror, more])))
-
-    def autoencoder_options(self) -> str:
-        spec, *qualifiers = (self.settings().autoencoder or "builtin").split(" --")
-        return "" if spec == "builtin" else " --".join([f"--autoencoder {shlex.quote(spec)}", *qualifiers])
+        spec, *qualifiers = (stored.autoencoder or "builtin").split(" --")
+        options: dict[str, object] = {"autoencoder": None if spec == "builtin" else spec}
+        options |= dict(qualifier.split(" ", 1) for qualifier in qualifiers)
+        options |= {"mirror": stored.mirror, "distinct": stored.distinct, **stored.options, **(changes or {})}
+        source = f"encode {'--latents ' * stored.imported}{shlex.quote(stored.source)}"
+        return Workdir(str(options.pop("workdir", self.path))).command(source + option_words(options))
 
     def check_usable(self) -> None:
         """Refuse a folder that holds someone else's files, which could be overwritten."""
@@ -102,10 +119,7 @@ class Workdir:
             raise LatentgenError(
                 f"Another latentgen command is writing to {self.path}. Wait for it, or use another -w."
             ) from None
-        for leftover in self.path.rglob(storage.PARTIAL_FILES):
-            with suppress(FileNotFoundError):  # `eval` writes without the lock.
-                if time.time() - leftover.stat().st_mtime > _ABANDONED_SECONDS:
-                    leftover.unlink()
+        storage.remove_abandoned(self.path, below=True)
 
     def settings(self) -> Settings:
         stored = storage.read_json(self.path / MARKER, "work folder")
@@ -130,7 +144,7 @@ class Workdir:
 
     def autoencoder(self, *, encoder: bool) -> autoencoders.Autoencoder:
         """A local one comes sealed."""
-        description, weights = storage.read_tensors(self.autoencoder_file, "autoencoder")
+        description, weights = storage.read_tensors(self.autoencoder_file, "autoencoder", verify=True)
         try:
             return autoencoders.rebuild(description, weights, encoder=encoder)
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
@@ -149,3 +163,11 @@ class Workdir:
     def save_autoencoder(self, autoencoder: autoencoders.Autoencoder) -> None:
         description = autoencoders.describe(autoencoder)
         storage.write_tensors(self.autoencoder_file, "autoencoder", description, autoencoder.stored())
+
+
+def option_words(options: Mapping[str, object]) -> str:
+    """Options as a shell takes them, each after a space. True is a flag, and None and False are left out."""
+    given = {name: value for name, value in options.items() if value is not None and value is not False}
+    return "".join(
+        f" --{name}" + ("" if v is True else f" {shlex.quote(str(v))}") for name, v in given.items()
+    )

@@ -16,7 +16,7 @@ from latentgen.config import MAX_DECODED_SIDE
 from latentgen.errors import LatentgenError
 from latentgen.images.pixels import ImageShape
 from latentgen.networks.empty import within_weights
-from latentgen.runtime import Runtime
+from latentgen.runtime import Runtime, is_out_of_memory
 from latentgen.storage import Header
 
 __all__ = [
@@ -107,7 +107,9 @@ def _within_memory(
         size = autoencoder.batch_size()
         try:
             return torch.cat([half(part.to(runtime.device)).float() for part in inputs.split(size)])
-        except torch.OutOfMemoryError as error:
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
             if size == 1:
                 raise LatentgenError(
                     f"One image does not fit in the memory of {runtime.device}. Use --device cpu."

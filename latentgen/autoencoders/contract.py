@@ -7,11 +7,11 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from latentgen.config import Range
 from latentgen.images.pixels import ImageShape
 from latentgen.runtime import batch_scale
 from latentgen.storage import Header
 
-Range = tuple[float, float]
 SIGNED: Range = (-1, 1)
 
 

@@ -16,6 +16,7 @@ from torch.nn import functional
 from latentgen.autoencoders.contract import Autoencoder
 from latentgen.errors import InputError
 from latentgen.images.pixels import ImageShape
+from latentgen.progress import first_line
 from latentgen.runtime import seeded
 from latentgen.storage import Header
 
@@ -153,7 +154,10 @@ def build(spec: str, folder: Path | None = None) -> nn.Module:
 
 
 def load_weights(model: nn.Module, weights: Mapping[str, Tensor], path: Path) -> None:
-    """Every tensor must be there. A prefix on the names, as DataParallel adds, is dropped."""
+    """Every tensor must be there, and no part of the model may have more.
+
+    A prefix on the names, as DataParallel adds, is dropped.
+    """
     needed = model.state_dict()
     first = next(iter(needed), "")
     prefixes = [name.removesuffix(first) for name in weights if f".{name}".endswith(f".{first}")]
@@ -163,6 +167,16 @@ def load_weights(model: nn.Module, weights: Mapping[str, Tensor], path: Path) ->
     if missing := [name for name in needed if prefix + name not in weights]:
         raise InputError(
             f"--weights {path} lacks {len(missing)} of the model's tensors, such as {missing[0]}."
+        )
+    parts = tuple(
+        {f"{prefix}{name.partition('.')[0]}." for name in needed}
+        | {f"{prefix}{half}coder." for half in ("en", "de")}
+    )
+    if unused := [
+        name for name in weights if name.startswith(parts) and name.removeprefix(prefix) not in needed
+    ]:
+        raise InputError(
+            f"--weights {path} has {len(unused)} tensors that the model lacks, such as {unused[0]}."
         )
     try:
         model.load_state_dict({name: weights[prefix + name] for name in needed})
@@ -192,7 +206,7 @@ def blamed_on(spec: str) -> Iterator[None]:
     except (Exception, SystemExit) as error:
         if isinstance(error, InputError):
             raise
-        cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+        cause = f"{type(error).__name__}: {first_line(error)}"
         raise InputError(f"--autoencoder {spec} failed with {cause} (--debug shows where).") from error
 
 

@@ -7,9 +7,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from latentgen.autoencoders.builtin import Builtin, Residual, latent_grid
+from latentgen.autoencoders.downloads import hub_trouble
 from latentgen.config import check_choice
 from latentgen.errors import InputError
 from latentgen.images.pixels import ImageShape
+from latentgen.progress import first_line
 from latentgen.storage import Header
 
 PREFIX = "timm:"
@@ -78,7 +80,7 @@ class Backbone(nn.Module):
             memory_format=torch.channels_last
         )
         layers = _layers(self.model, pixels)
-        return [functional.interpolate(layers[number], self.grid, mode="area") for number in self.layers]
+        return [_area_means(layers[number], self.grid) for number in self.layers]
 
     @torch.no_grad()
     def calibrate(self, layers: list[Tensor]) -> None:
@@ -103,8 +105,8 @@ def pretrained_model(spec: str, option: str) -> Any:
     try:
         return timm.create_model(name, pretrained=True, num_classes=0).eval()
     except Exception as error:  # timm passes on whatever the download raises.
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(f"Cannot load {option} {spec}. Check its name and the network. ({cause})") from error
+        advice = hub_trouble(error) or f"Check its name. ({first_line(error)})"
+        raise InputError(f"Cannot load {option} {spec}. {advice}") from error
 
 
 def fetch(spec: str, shape: ImageShape, grid: tuple[int, int]) -> tuple[Any, Header]:
@@ -133,3 +135,12 @@ def fetch(spec: str, shape: ImageShape, grid: tuple[int, int]) -> tuple[Any, Hea
 
 def _layers(model: Any, pixels: Tensor) -> list[Tensor]:
     return model.forward_intermediates(pixels, intermediates_only=True, output_fmt="NCHW")
+
+
+def _area_means(features: Tensor, grid: tuple[int, int]) -> Tensor:
+    """Adaptive average pooling as two products, since MPS pools only to sizes that divide the input's."""
+    rows, columns = (
+        functional.adaptive_avg_pool1d(torch.eye(side), cells).to(features)
+        for side, cells in zip(features.shape[2:], grid, strict=True)
+    )
+    return rows.T @ features @ columns

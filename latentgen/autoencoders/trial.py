@@ -6,9 +6,9 @@ from contextlib import suppress
 import torch
 from torch import Tensor
 
-from latentgen.autoencoders.contract import Autoencoder, Range
+from latentgen.autoencoders.contract import Autoencoder
 from latentgen.autoencoders.local import Local, tensor_in
-from latentgen.config import MAX_LATENT_SIZE
+from latentgen.config import MAX_LATENT_SIZE, Range
 from latentgen.errors import InputError
 from latentgen.progress import Notice, Progress
 from latentgen.runtime import Runtime

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from latentgen.cli import options
 from latentgen.cli.display import dimensions
 from latentgen.cli.session import run
-from latentgen.progress import listing
+from latentgen.progress import listing, tally
 
 if TYPE_CHECKING:
     from latentgen.api.encode import Encoded
@@ -32,13 +32,31 @@ def encode(
     size: Annotated[
         str | None, Option(metavar="N|WxH", help="Resize and crop to this. [default: from the images]")
     ] = None,
+    levels: Annotated[
+        str | None,
+        Option(metavar="BLACK,WHITE", help="The stored values that mean those. [default: from the images]"),
+    ] = None,
+    bands: Annotated[
+        str | None,
+        Option(metavar="N[,N,N]", help="The bands to use as grey, or as RGB."),
+    ] = None,
     labels: Annotated[
         Path | None,
-        Option(metavar="FILE", help="A CSV, JSON Lines or text table of classes. [default: subfolders]"),
+        Option(
+            metavar="FILE",
+            help="A CSV, JSON Lines or text table of classes, or `folders`. [default: the source's]",
+        ),
     ] = None,
     label_column: Annotated[
         str | None, Option(metavar="NAME", help="The column that holds the class.")
     ] = None,
+    file_column: Annotated[
+        str | None, Option(metavar="NAME", help="The column that names the files, if several could.")
+    ] = None,
+    distinct: Annotated[
+        bool,
+        Option("--distinct", help="Count near-copies, such as the frames of a burst, as separate examples."),
+    ] = False,
     mirror: Annotated[
         bool, Option("--mirror", help="Also learn mirror images. Wrong for text and digits.")
     ] = False,
@@ -89,6 +107,8 @@ def _describe(result: "Encoded") -> Iterator[str]:
         yield from (f"{word} {entry.path}: {entry.reason}" for entry in entries[:_LISTED])
         if len(entries) > _LISTED:
             yield f"{word} {len(entries) - _LISTED:,} more; --json lists them all."
+    if result.ignored:
+        yield f"Other files: {tally(result.ignored)}."
     what = f"images at {result.image_shape}" if result.reconstructions else "examples"
     shape = dimensions(result.latent_shape)
     yield f"{result.images:,} {what}, {result.encoded:,} newly encoded. Latent shape: {shape}."
@@ -96,6 +116,10 @@ def _describe(result: "Encoded") -> Iterator[str]:
     yield f"Splits: {splits}." + (
         f" Duplicates left out: {result.duplicates:,}." if result.duplicates else ""
     )
+    if result.near_copies:
+        yield f"Near-copies: {result.near_copies:,}. Each group shares a split, and counts as one example."
+    for depth, (black, white) in result.levels.items():
+        yield f"In {depth} images, {black:g} is black and {white:g} is white. --levels sets that."
     if result.classes:
         yield f"Classes: {listing([f'{name} ({count:,})' for name, count in result.classes.items()])}."
     if result.pruned:

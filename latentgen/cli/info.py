@@ -36,6 +36,7 @@ def _describe(result: "WorkdirInfo | SamplerInfo") -> Iterator[str]:
         rows = {"Sampler": result.path, "Decoder": result.decoder, "Training": _training(result.training)}
     else:
         rows = {"Work folder": result.path, "Source": result.source, "Autoencoder": result.autoencoder}
+        rows["Levels"] = ", ".join(f"{a:g} to {b:g} ({depth})" for depth, (a, b) in result.levels.items())
         rows["PSNR"] = result.psnr and f"{result.psnr:.1f} dB"
         rows["Splits"] = ", ".join(f"{count:,} {split}" for split, count in result.splits.items())
     rows |= {"Images": result.image_shape, "Latents": result.latent_shape and dimensions(result.latent_shape)}

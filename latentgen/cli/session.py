@@ -17,7 +17,7 @@ import latentgen
 from latentgen.cli.display import printable, progress_display, show
 from latentgen.config import load_config
 from latentgen.errors import GateMissed, LatentgenError
-from latentgen.progress import Progress
+from latentgen.progress import Progress, first_line
 
 
 class _Terminated(KeyboardInterrupt):
@@ -95,8 +95,7 @@ def _explain(error: BaseException, *, restart: bool) -> tuple[str, int]:
     if isinstance(error, OSError) and error.strerror:
         where = f": {error.filename}" if error.filename else ""
         return f"{error.strerror}{where}. Fix that, then run {again}", 1
-    first_line = str(error).strip().partition("\n")[0]
-    return f"Unexpected {type(error).__name__}: {first_line} (--debug shows where).", 1
+    return f"Unexpected {type(error).__name__}: {first_line(error)} (--debug shows where).", 1
 
 
 def _terminate(number: int, frame: object) -> NoReturn:

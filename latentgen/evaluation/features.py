@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from latentgen.autoencoders.downloads import hub_trouble
 from latentgen.autoencoders.timm import PREFIX, pretrained_model
 from latentgen.config import DEFAULT_FEATURES
 from latentgen.errors import LatentgenError, require
 from latentgen.images.pixels import ImageShape
+from latentgen.progress import first_line
 from latentgen.runtime import Runtime
 
 INCEPTION = "inception"
@@ -122,7 +124,5 @@ def _downloaded(load: Callable[[], Any], what: str) -> Any:
     try:
         return load()
     except Exception as error:  # Each HTTP library has its own.
-        cause = str(error).strip().partition("\n")[0]
-        raise LatentgenError(
-            f"Cannot download {what}, whose features the scores need. Check the network. ({cause})"
-        ) from error
+        advice = hub_trouble(error) or f"Check the network. ({first_line(error)})"
+        raise LatentgenError(f"Cannot download {what}, whose features the scores need. {advice}") from error

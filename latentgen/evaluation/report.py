@@ -1,10 +1,13 @@
 """`report.html`: one file with no scripts, which loads nothing from anywhere."""
 
 import base64
+import re
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.resources import files
 from itertools import groupby
+from pathlib import PureWindowsPath
 from typing import Any
 
 import jinja2
@@ -33,6 +36,8 @@ def render(
     template = environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
     lines = {name: list(zip(RADII, values, strict=True)) for name, values in gaps.items()}
     page = template.render(
+        features=_without_folders(shlex.quote(result.features)),
+        command=_without_folders(result.next),
         result=result,
         scores=score_table(result),
         classes=class_table(result),
@@ -57,6 +62,17 @@ def _curves(metrics: Sequence[Mapping[str, Any]]) -> Iterator[Chart]:
         if np.isfinite(record.get("validation_score", np.nan))
     ]:
         yield chart("Held-out score (lower is better)", "check", {"generator": list(enumerate(scored, 1))})
+
+
+def _without_folders(command: str) -> str:
+    """The report is for passing on, so each absolute path in it keeps only its last part."""
+
+    def private(word: str) -> str:
+        prefix = re.match(r"(timm:)?(local-dir:)?", word)[0]  # type: ignore[index]
+        path = PureWindowsPath(word.removeprefix(prefix))  # It takes both kinds of slash.
+        return f"{prefix}.../{path.name}" if path.anchor or ".." in path.parts else word
+
+    return shlex.join(map(private, shlex.split(command)))
 
 
 def _data_url(image: np.ndarray) -> str:

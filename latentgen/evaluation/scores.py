@@ -79,13 +79,25 @@ class Overlap:
         return cls(counts.sign(), counts / neighbours, recalled.double(), covered.double())
 
 
-def nearest_distance(points: Tensor, others: Tensor, rank: int = 1) -> Tensor:
+def nearest_distance(
+    points: Tensor, others: Tensor, rank: int = 1, families: tuple[Tensor, Tensor] | None = None
+) -> Tensor:
     """Each point's distance to its `rank`-th nearest among `others`."""
-    return nearest(points, [(torch.arange(len(others), device=others.device), others)], rank)[0][:, -1]
+    return nearest(points, [(torch.arange(len(others), device=others.device), others)], rank, families)[0][
+        :, -1
+    ]
 
 
-def nearest(points: Tensor, pieces: Iterable[tuple[Tensor, Tensor]], count: int) -> tuple[Tensor, Tensor]:
-    """The distances and numbers of each point's `count` nearest, among pieces of numbers and their points."""
+def nearest(
+    points: Tensor,
+    pieces: Iterable[tuple[Tensor, Tensor]],
+    count: int,
+    families: tuple[Tensor, Tensor] | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The distances and numbers of each point's `count` nearest, among pieces of numbers and their points.
+
+    Given the `families` of the points and of the numbers, no point is compared with its own family.
+    """
     points = points.flatten(1)
     # The matrix form of the distance loses digits far from the origin.
     centre = points.nan_to_num(0, 0, 0).sum(0) / max(1, len(points))
@@ -94,8 +106,14 @@ def nearest(points: Tensor, pieces: Iterable[tuple[Tensor, Tensor]], count: int)
     for numbers, others in pieces:
         for names, columns in zip(numbers.split(4 * _BLOCK), others.split(4 * _BLOCK), strict=True):
             columns = columns.flatten(1) - centre
-            for rows, kept, named in zip(blocks, best.split(_BLOCK), which.split(_BLOCK), strict=True):
+            for block, (rows, kept, named) in enumerate(
+                zip(blocks, best.split(_BLOCK), which.split(_BLOCK), strict=True)
+            ):
                 table, some = torch.cdist(rows, columns), min(count, len(columns))
+                if families:
+                    table.masked_fill_(
+                        families[0].split(_BLOCK)[block][:, None] == families[1][names], torch.inf
+                    )
                 found, places = table.min(1, keepdim=True) if some == 1 else table.topk(some, largest=False)
                 kept[:], order = torch.cat([kept, found], 1).topk(count, largest=False)
                 named[:] = torch.cat([named, names[places]], 1).gather(1, order)

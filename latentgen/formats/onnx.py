@@ -10,6 +10,7 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
 from latentgen.errors import LatentgenError
+from latentgen.progress import first_line
 from latentgen.sampler import Sampler
 
 _LEAST_DECIBELS = 40
@@ -46,7 +47,7 @@ def to_bytes(sampler: Sampler) -> bytes:
         session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
         found = session.run(None, inputs := _inputs(sampler, 3))[0]
     except Exception as error:  # The exporter and the runtime each have their own.
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        cause = first_line(error.__cause__ or error)
         raise LatentgenError(
             f"This decoder has no ONNX form with a free batch size ({cause}). Use --format safetensors."
         ) from error

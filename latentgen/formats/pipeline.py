@@ -10,10 +10,11 @@ from torch import Tensor
 
 from latentgen import storage
 from latentgen.draws import Classes
+from latentgen.labels import natural_order
 from latentgen.runtime import Runtime
-from latentgen.sampler import Sampler
+from latentgen.sampler import IN_PIPELINE, Sampler
 
-_WEIGHTS = "sampler.safetensors"
+_WEIGHTS = IN_PIPELINE.name
 _MODULE = """from latentgen.formats import pipeline
 
 
@@ -99,7 +100,7 @@ class LatentgenPipeline(DiffusionPipeline):
 
 def files(sampler: Sampler, *, half: bool) -> dict[str, bytes]:
     """The pipeline's folder. Its index comes last, so that an unfinished one does not load."""
-    decoder, names = sampler.required_decoder(), json.dumps(sorted(sampler.classes))
+    decoder, names = sampler.required_decoder(), json.dumps(sorted(sampler.classes, key=natural_order))
     card = _CARD.format(
         shape=decoder.shape,
         family=decoder.family,
@@ -110,7 +111,7 @@ def files(sampler: Sampler, *, half: bool) -> dict[str, bytes]:
     )
     index = {"_class_name": ["pipeline", "LatentgenPipeline"], "model": [__name__, SamplerModel.__name__]}
     return {
-        f"model/{_WEIGHTS}": sampler.to_bytes(half=half),
+        IN_PIPELINE.as_posix(): sampler.to_bytes(half=half),
         "README.md": card.encode(),
         "pipeline.py": _MODULE.encode(),
         "model_index.json": json.dumps(index, indent=2).encode(),

@@ -4,7 +4,7 @@ import hashlib
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -35,20 +35,40 @@ def array_key(values: np.ndarray) -> bytes:
     return hashlib.sha256(repr(values.shape).encode() + values.tobytes()).digest()[:16]
 
 
+def arrays_like(path: Path, array: np.ndarray) -> int:
+    """How many examples shaped like the `array`'s the file holds, in all of its arrays."""
+    total = 0
+    with _opened(path) as archive:
+        for name in () if isinstance(archive, np.ndarray) else archive.zip.namelist():  # type: ignore[union-attr]
+            with archive.zip.open(name) as file, suppress(ValueError):  # type: ignore[union-attr]
+                np.lib.format.read_magic(file)
+                shape = np.lib.format.read_array_header_1_0(file)[0]
+                total += shape[0] if shape[1:] == array.shape[1:] else 0
+    return max(total, len(array))
+
+
 def labels_beside(path: Path, count: int, column: str | None) -> list[object] | None:
     """The labels that an .npz keeps beside `count` examples, if it keeps any."""
     with _opened(path) as archive:
         if isinstance(archive, np.ndarray):
             return None
         if column is None:
-            usual = [name for name in (*LABEL_COLUMNS, "y_train", "train_labels") if name in archive]
+            titles = (*LABEL_COLUMNS, "y", "y_train", "train_labels")
+            usual = [name for title in titles for name in archive.files if name.lower() == title]
             if not usual:
                 return None
             column = usual[0]
         check_choice("--label-column", column, archive.files)
         labels = _as_labels(f"'{column}' in {path}", archive[column], count)
-        names = next((dict(enumerate(archive[n].ravel().tolist())) for n in _CLASS_NAMES if n in archive), {})
-    return [names.get(label, label) for label in labels]  # type: ignore[call-overload]
+        names: list[object] = next(
+            (archive[name].ravel().tolist() for name in _CLASS_NAMES if name in archive), []
+        )
+    # Names that recur belong to the images, and not to the classes' numbers.
+    for first in (0, 1) if len(set(names)) == len(names) else ():
+        numbered: dict[object, object] = {-1: None, **dict(enumerate(names, first))}
+        if names and numbered.keys() >= set(labels):
+            return [numbered[label] for label in labels]
+    return labels
 
 
 def load_labels(path: Path, count: int, column: str | None) -> list[object]:
@@ -67,7 +87,7 @@ def _as_labels(what: str, array: np.ndarray, count: int) -> list[object]:
         array = array.argmax(1)  # One-hot.
     if array.shape not in ((count,), (count, 1)):
         raise InputError(
-            f"{what} has shape {array.shape}, but labels need one value for each of the {count:,} examples."
+            f"{what} has shape {array.shape}, but classes need one label for each of the {count:,} examples."
         )
     return array.ravel().tolist()
 
@@ -85,7 +105,8 @@ def _opened(path: Path) -> Iterator[np.ndarray | np.lib.npyio.NpzFile]:
                 yield loaded
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(
-            f"{path} is damaged or does not hold plain NumPy arrays. Save a numeric array with numpy.save."
+            f"{path} is damaged or does not hold plain NumPy arrays. Save numbers, or text as "
+            "astype(str), with numpy.save."
         ) from error
 
 

@@ -2,118 +2,167 @@
 
 import io
 import struct
-from typing import IO, Any
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import IO, TypeVar
 
 import numpy as np
 import pi_heif
-from PIL import ExifTags, Image, ImageChops, ImageCms, ImageOps
+from PIL import Image, ImageChops
 
-from latentgen.config import MAX_SOURCE_PIXELS
+from latentgen.config import MAX_SOURCE_BYTES, MAX_SOURCE_PIXELS, Range
+from latentgen.images import deep, levels, metadata
+from latentgen.images.deep import Deep
+from latentgen.storage import PLACEHOLDERS, kind_of
 
+T = TypeVar("T")
 BACKGROUND = "white"
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
-_DEEP_MODES = ("I", "F", "I;16", "I;16B", "I;16L", "I;16N")
-_OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if np.little_endian else "L"}
+_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _FEW_GREYS = {"L;2": 85, "L;4": 17}
 
 pi_heif.register_heif_opener()
+# Blocks this large go back to the system when they are freed. Smaller ones stay with each reading thread.
+Image.core.set_block_size(64 << 20)
 
 
-def open_image(file: str | IO[bytes]) -> Image.Image:
-    """Read the header alone."""
+@dataclass(frozen=True)
+class Picture:
+    """An image whose header has been read. `paged` says that its file has further pages or frames."""
+
+    image: Image.Image | Deep
+    paged: bool = False
+
+    @property
+    def depth(self) -> str:
+        return levels.depth_of(self.image.dtype) if isinstance(self.image, Deep) else levels.BYTES
+
+    @property
+    def upright_size(self) -> tuple[int, int]:
+        width, height = self.image.size
+        return (height, width) if self._orientation() in (5, 6, 7, 8) else (width, height)
+
+    @property
+    def saved_as(self) -> str:
+        """The format, size and JPEG quality, one of which changes when a picture is saved again."""
+        return repr((self.image.format, self.image.size, getattr(self.image, "quantization", None)))
+
+    @property
+    def memory(self) -> int:
+        """About how many bytes decoding takes."""
+        image, pixels = self.image, self.image.size[0] * self.image.size[1]
+        if isinstance(image, Deep):
+            return pixels * (12 + image.bands * image.dtype.itemsize)
+        return pixels * (1 if image.format in ("JPEG", "MPO") and "progressive" not in image.info else 8)
+
+    def extent(self) -> Range | None:
+        """The least and greatest values that matter."""
+        if isinstance(self.image, Deep):
+            return self.image.extent()
+        pixels = np.asarray(self.flatten(32, (0, 255)))
+        return float(pixels.min()), float(pixels.max())
+
+    def is_grey(self, scale: Range | None) -> bool:
+        """Whether it has no colour, to within what lossy coding adds."""
+        if (
+            len(self.image.colours if isinstance(self.image, Deep) else self.image.mode.replace("P", "RGB"))
+            == 1
+        ):
+            return True
+        flat = self.flatten(32, scale).convert("RGB")
+        return int(np.asarray(ImageChops.difference(flat, flat.convert("L").convert("RGB"))).max()) <= 3
+
+    def flatten(self, longest_needed: int, scale: Range | None = None) -> Image.Image:
+        """Decode to an upright, opaque, 8-bit sRGB image in mode L or RGB, with `scale` as black and white.
+
+        A large image comes back smaller, with at least `longest_needed` pixels on each side. A deep one
+        without a `scale` is a set of its own.
+        """
+        if isinstance(image := self.image, Deep):
+            image = image.to_image(scale or self._own_scale())
+            return self._finished(image, longest_needed)
+        image.draft(None, (longest_needed, longest_needed))
+        packing = deep.png_packing(image)
+        if packing in _FEW_GREYS and image.info.get("transparency", 255) * _FEW_GREYS[packing] <= 255:
+            image.info["transparency"] *= _FEW_GREYS[packing]  # Pillow scales the pixels, but not this.
+        image.load()
+        if scale not in (None, (0, 255)) and image.mode in ("L", "LA", "RGB", "RGBA"):
+            colours, plain = len(image.mode.removesuffix("A")), list(range(256))
+            table = levels.scale(np.array(plain), scale).tolist() * colours
+            image = image.point(table + plain * (len(image.mode) - colours))
+        return self._finished(image, longest_needed)
+
+    def release(self) -> None:
+        """Free the decoded pixels now, and leave the file open."""
+        if not isinstance(self.image, Deep):
+            self.image.im = None  # type: ignore[assignment]
+
+    def _own_scale(self) -> Range:
+        return (0, 255) if self.depth == levels.BYTES else levels.choose(self.extent() or (0, 0), self.depth)
+
+    def _finished(self, image: Image.Image, longest_needed: int) -> Image.Image:
+        profile = image.info.get("icc_profile")
+        if image.has_transparency_data:
+            clear = image if image.mode in ("LA", "RGBA") else image.convert("RGBA")
+            image = Image.new(clear.mode[:-1], image.size, BACKGROUND)
+            image.paste(clear, mask=clear)
+        elif image.mode not in ("L", "RGB", "CMYK"):
+            image = image.convert("RGB")
+        if (factor := min(image.size) // max(1024, 2 * longest_needed)) > 1:
+            image = image.reduce(factor)
+        return metadata.upright(metadata.to_srgb(image, profile), self._orientation())
+
+    def _orientation(self) -> int:
+        if isinstance(self.image, Deep):
+            return self.image.info["orientation"]
+        return metadata.orientation(self.image)
+
+
+def may_be_deep(start: bytes) -> bool:
+    """Whether a file that begins so could hold more than 8 bits a sample."""
+    if start.startswith(b"\x89PNG"):
+        return start[24:25] == b"\x10"
+    return start.startswith((*_TIFF, b"P", b"\0\0\0\x0cjP", b"\xff\x4f"))
+
+
+def with_picture(file: IO[bytes], bands: tuple[int, ...] | None, job: Callable[[Picture], T]) -> T:
+    """Give the picture in a file to `job`, without the metadata if that is in the way."""
     try:
-        image = Image.open(file, formats=_FORMATS)
-    except (Image.UnidentifiedImageError, struct.error):
-        raise ValueError("not an image") from None
-    except Image.DecompressionBombError:
-        raise ValueError(f"it is past the limit of {MAX_SOURCE_PIXELS:,} pixels") from None
-    if image.width * image.height > MAX_SOURCE_PIXELS:
-        image.close()
-        raise ValueError(f"{image.width}x{image.height} is past the limit of {MAX_SOURCE_PIXELS:,} pixels")
-    return image
+        return job(_open(file, bands))
+    except (ValueError, OSError, SyntaxError):
+        file.seek(0)
+        for data in metadata.stripped(file.read()):
+            with suppress(ValueError, OSError, SyntaxError):
+                return job(_open(io.BytesIO(data), bands))
+        raise
 
 
-def upright_size(image: Image.Image) -> tuple[int, int]:
-    """Width and height after the EXIF rotation, which Pillow has already applied to a TIFF's size."""
-    turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-    return (image.height, image.width) if turned else image.size
-
-
-def flatten(image: Image.Image, longest_needed: int) -> Image.Image:
-    """Decode to an upright, opaque, 8-bit image in mode L or RGB.
-
-    A JPEG is decoded at reduced scale where that still leaves `longest_needed` pixels on each side.
-    """
-    image.draft(None, (longest_needed, longest_needed))
-    packing = _packing(image)
-    if packing[:-1] in ("RGB;16", "RGBA;16"):
-        image = _from_deep_colour(image)
-    elif packing in _FEW_GREYS and image.info.get("transparency", 255) * _FEW_GREYS[packing] <= 255:
-        image.info["transparency"] *= _FEW_GREYS[packing]  # Pillow scales the pixels to 8 bits, but not this.
-    ImageOps.exif_transpose(image, in_place=True)
-    if image.mode in _DEEP_MODES:
-        return _from_deep_grey(image)
-    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
-        srgb = ImageCms.createProfile("sRGB")
-        image = ImageCms.profileToProfile(image, io.BytesIO(profile), srgb, outputMode="RGB") or image
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, BACKGROUND), image.convert("RGBA"))
-    return image if image.mode in ("L", "RGB") else image.convert("RGB")
-
-
-def is_grey(image: Image.Image) -> bool:
-    """Whether a flattened image has no colour, to within what lossy coding adds."""
-    if image.mode == "L":
-        return True
-    return int(np.asarray(ImageChops.difference(image, image.convert("L").convert("RGB"))).max()) <= 3
-
-
-def white_level(peak: float, *, integer: bool) -> float:
-    """The value that means white: the smallest usual full scale that holds `peak`."""
-    if not integer and peak < 32:  # Resampling overshoots 1 a little, and high dynamic range a lot.
-        return 1.0 if peak <= 1.5 else peak
-    return next((2.0**bits - 1 for bits in (8, 10, 12, 14, 16) if peak < 2**bits), peak)
-
-
-def _packing(image: Image.Image) -> str:
-    """Pillow's name for how a PNG or TIFF that it has not yet decoded lays out its samples."""
-    if image.format not in ("PNG", "TIFF") or not (tiles := getattr(image, "tile", None)):
-        return ""
-    return tiles[0].args if image.format == "PNG" else tiles[0].args[0]
-
-
-def _from_deep_grey(image: Image.Image) -> Image.Image:
-    """Pillow would clip these at 255. Cameras often put 10 to 14 bits in a 16-bit file."""
-    values = np.nan_to_num(np.asarray(image, dtype=np.float32), posinf=0, neginf=0)
-    white = white_level(float(values.max()), integer=image.mode != "F")
-    black = min(float(values.min()), 0.0)
-    if black < 0:  # Signed data, such as a CT slice, has no usual full scale.
-        white = max(float(values.max()), -black)
-    grey = ((values - black) * (255 / (white - black))).clip(0, 255).round().astype(np.uint8)
-    if isinstance(hidden := image.info.get("transparency"), int):
-        grey[values == hidden] = 255
-    return Image.fromarray(grey)
-
-
-def _from_deep_colour(image: Any) -> Image.Image:
-    """Pillow keeps each sample's high byte, which is nearly black for 12 bits in a 16-bit file.
-
-    Decoding again in the other byte order gives the low one.
-    """
-    packing = _packing(image)
-    swapped = packing[:-1] + _OTHER_BYTE_ORDER[packing[-1]]
-    image.fp.seek(0)
-    again: Any = open_image(io.BytesIO(image.fp.read()))
-    again.tile = [
-        tile._replace(args=swapped if image.format == "PNG" else (swapped, *tile.args[1:]))
-        for tile in again.tile
-    ]
-    high, low = (np.asarray(ImageOps.exif_transpose(half), np.uint16) for half in (image, again))
-    values = high << 8 | low
-    white = white_level(float(values[..., :3].max()), integer=True)
-    pixels = (values * np.float32(255 / white)).round().clip(0, 255).astype(np.uint8)
-    if values.shape[2] == 4:
-        pixels[..., 3] = values[..., 3] * (255 / max(white, values[..., 3].max())) + 0.5
-    elif hidden := image.info.get("transparency"):
-        pixels[(values == hidden).all(2)] = 255
-    return Image.fromarray(pixels)
+def _open(file: IO[bytes], bands: tuple[int, ...] | None) -> Picture:
+    if (kind := kind_of(start := file.read(64))) in PLACEHOLDERS:
+        raise ValueError(f"it is {kind}")
+    tiff, found, paged = start.startswith(_TIFF), None, False
+    file.seek(0)
+    if tiff:
+        found, paged = deep.from_tiff(file, bands)
+    if found is None:
+        try:
+            image = Image.open(file, formats=_FORMATS)
+        except (Image.UnidentifiedImageError, struct.error):
+            raise ValueError(
+                "a kind of TIFF that latentgen cannot read" if tiff else "not an image"
+            ) from None
+        except Image.DecompressionBombError:
+            raise ValueError(f"it is past the limit of {MAX_SOURCE_PIXELS:,} pixels") from None
+        # The further images in a camera's JPEG are previews and depth maps.
+        paged = paged or (image.format not in ("TIFF", "MPO") and getattr(image, "is_animated", False))
+        found = deep.from_pillow(image, file, bands)
+    picture = Picture(found or image, paged)
+    width, height = picture.image.size
+    if width * height > MAX_SOURCE_PIXELS:
+        raise ValueError(f"{width}x{height} is past the limit of {MAX_SOURCE_PIXELS:,} pixels")
+    if found and width * height * found.bands * found.dtype.itemsize > MAX_SOURCE_BYTES:
+        raise ValueError(
+            f"its {found.bands} bands unpack to more than the limit of {MAX_SOURCE_BYTES:,} bytes"
+        )
+    return picture

@@ -1,32 +1,47 @@
 """Image files and contact sheets."""
 
 import io
+import json
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import IO
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import ExifTags, Image, ImageDraw
 from PIL.PngImagePlugin import PngInfo
 
 from latentgen.images.pixels import to_image
 
 _GAP, _LONGEST_CAPTION, _FRAME_MILLISECONDS = 2, 24, 80
-SHEET_TAG = "latentgen-sheet"
+SHEET_TAG, INDEX_TAG = "latentgen-sheet", "latentgen-index"
+_END_BYTES = 1024
+# An .npy has no place for a tag, so it is known by this much more padding in its header than NumPy writes.
+_NPY_MARK = b" " * 128 + b"\n"
 
 
 def image_bytes(pixels: np.ndarray, file_format: str, tags: Mapping[str, str]) -> bytes:
-    """Encode uint8 (H, W, C) as png, jpg, webp or npy. A PNG also records the `tags`."""
+    """Encode uint8 (H, W, C) as png, jpg or webp, with `tags` as PNG text or in EXIF, or as npy."""
     buffer = io.BytesIO()
     if file_format == "npy":
         np.save(buffer, pixels)
-    elif file_format == "png":
+        start, _, values = buffer.getvalue()[10:].partition(b"\n")
+        return (
+            buffer.getvalue()[:8]
+            + (len(start) + len(_NPY_MARK)).to_bytes(2, "little")
+            + start
+            + _NPY_MARK
+            + values
+        )
+    if file_format == "png":
         info = PngInfo()
         for name, value in tags.items():
             info.add_text(name, value)
         to_image(pixels).save(buffer, "png", pnginfo=info, compress_level=3)
     else:
-        to_image(pixels).save(buffer, "jpeg" if file_format == "jpg" else file_format, quality=95)
+        to_image(pixels).save(
+            buffer, "jpeg" if file_format == "jpg" else file_format, quality=95, exif=_exif(tags)
+        )
     return buffer.getvalue()
 
 
@@ -64,8 +79,32 @@ def animation_bytes(frames: Sequence[np.ndarray], file_format: str) -> bytes:
         duration=_FRAME_MILLISECONDS,
         loop=0,
         quality=95,
+        comment=SHEET_TAG,
+        exif=_exif({SHEET_TAG: "animation"}),
     )
     return buffer.getvalue()
+
+
+def ends(file: IO[bytes]) -> bytes:
+    """The first and the last bytes of a file, which tell its kind and hold our tags."""
+    size = file.seek(0, io.SEEK_END)
+    file.seek(0)
+    start = file.read(_END_BYTES)
+    file.seek(max(len(start), size - _END_BYTES))
+    return start + file.read(_END_BYTES)
+
+
+def is_tagged(file_ends: bytes) -> bool:
+    """Whether latentgen wrote the sample, sheet or animation that has these `ends`."""
+    if file_ends.startswith(b"\x93NUMPY"):
+        return file_ends[: file_ends.find(b"\n", 10) + 1].endswith(_NPY_MARK)
+    return INDEX_TAG.encode() in file_ends or SHEET_TAG.encode() in file_ends
+
+
+def _exif(tags: Mapping[str, str]) -> bytes:
+    exif = Image.Exif()
+    exif[ExifTags.Base.ImageDescription] = json.dumps(dict(tags))[: _END_BYTES // 2]
+    return exif.tobytes()
 
 
 def _grid(pixels: np.ndarray, columns: int) -> np.ndarray:

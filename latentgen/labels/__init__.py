@@ -1,4 +1,4 @@
-"""Class labels: from the names of folders, from what a source stores, or from a table."""
+"""Class labels: from the names of folders, from what a source carries, or from a table."""
 
 import re
 import unicodedata
@@ -7,25 +7,13 @@ from collections.abc import Sequence
 
 from latentgen.errors import InputError
 
-_SPLIT = re.compile(r"(.*[_-])?(train(ing)?|test(ing)?|val|valid|validation|dev|eval)([_-]?(set|data|\d+))?")
-_BLANK = ("", "#n/a", "n/a", "nan", "null")
+# What R, pandas, SQL and spreadsheets write for a missing value.
+_BLANK = re.compile(r"|NA|(?i:<na>|#?n/a|nan|null|\\n|\?|#(value!|ref!|name\?|div/0!))")
+_UNDECODED = re.compile("[\ud800-\udfff\ufffd]")
 
 
-def from_folders(names: Sequence[str]) -> list[str | None] | None:
-    """Each image's folder at the first level that has a choice of folders which are not splits."""
-    folders = [name.rpartition("/")[0] for name in names]
-    parts = {folder: folder.split("/") for folder in set(folders) if folder}
-    for level in range(max(map(len, parts.values()), default=0)):
-        found = {folder: path[level] for folder, path in parts.items() if len(path) > level}
-        choice = set(found.values())
-        # One such name is not enough: a set of vehicles has a class called train.
-        if len(choice) > 1 and sum(bool(_SPLIT.fullmatch(name.lower())) for name in choice) < 2:
-            return [found.get(folder) for folder in folders]
-    return None
-
-
-def class_names(values: Sequence[object]) -> list[str | None]:
-    """Labels as text, with None for blanks. Variants of one spelling become the commonest."""
+def class_names(values: Sequence[object], *, blanks: bool = True) -> list[str | None]:
+    """Labels as text, with None for marks such as NA if there are `blanks`. Variant spellings become one."""
     try:
         counts = Counter(values)
     except TypeError:
@@ -33,19 +21,38 @@ def class_names(values: Sequence[object]) -> list[str | None]:
             "The labels are lists, but an image can have one class. Try --label-column."
         ) from None
     texts = {value: _text(value) for value in counts}
+    known = {text for text in texts.values() if text and not (blanks and is_blank(text))}
+    if known and all(re.fullmatch("[A-Z]{2}", text) for text in known):
+        known.add("NA")  # Among such codes it is a country or a continent.
+    if blanks and {"0", "2"} <= known and "-2" not in known:
+        known.discard("-1")  # Beside classes that count from 0, it marks a missing label.
+    if sum(bool(re.fullmatch(r"-?\d*\.\d+", text)) for text in known) > max(10, len(values) / 4):
+        raise InputError(f"The labels are measurements, such as {max(known)}. Try --label-column.")
     commonest: dict[str, str] = {}
-    for value, _ in counts.most_common():
-        if (text := texts[value]) and len(text) > 1:  # Single letters may be classes in both cases.
-            texts[value] = commonest.setdefault(text.casefold(), text)
-    return [texts[value] for value in values]
+    names = {
+        # Single letters may be classes in both cases.
+        value: commonest.setdefault(text.casefold() if len(text) > 1 else text, text)
+        for value, _ in counts.most_common()
+        if (text := texts[value]) in known
+    }
+    return [names.get(value) for value in values]
 
 
-def natural_order(name: str) -> list[tuple[int, str]]:
+def is_blank(text: str) -> bool:
+    return bool(_BLANK.fullmatch(text))
+
+
+def natural_order(name: str) -> list[tuple[int, str, str]]:
     """A sort key that puts class 2 before class 10."""
-    return [(len(part) if part.isdecimal() else 0, part) for part in re.split(r"(\d+)", name)]
+    parts = re.split(r"(\d+)", name)
+    return [(len(p.lstrip("0")), p.lstrip("0"), p) if p.isdecimal() else (0, "", p) for p in parts]
 
 
-def _text(value: object) -> str | None:
+def _text(value: object) -> str:
     text = value.decode(errors="replace") if isinstance(value, bytes) else "" if value is None else str(value)
-    text = " ".join(unicodedata.normalize("NFC", text.encode(errors="backslashreplace").decode()).split())
-    return None if text.lower() in _BLANK else re.sub(r"^(-?\d+)[.,]00?$", r"\1", text)
+    if _UNDECODED.search(text):
+        raise InputError(
+            f"The class name {_UNDECODED.sub('?', text)[:40]!r} is not in UTF-8, so its encoding is unknown. "
+            "Save the labels, or make the archive, with a tool that writes UTF-8."
+        )
+    return re.sub(r"^(-?\d+)[.,]00?$", r"\1", " ".join(unicodedata.normalize("NFC", text).split()))

@@ -4,10 +4,23 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import PurePath
+from typing import NamedTuple
 
 from latentgen.config import IMAGE_SUFFIXES
+from latentgen.labels.folders import split_named
 
 _NUMBER = re.compile(r"0*(\d+?)(\.0+)?")
+
+
+class Match(NamedTuple):
+    """The `images` that suit a cell best. `fit` counts the parts of the path that agree, then `_exactness`.
+
+    If the cell names a folder above the images', `rooted` says whether that is the source itself.
+    """
+
+    images: list[int]
+    fit: tuple[int, int]
+    rooted: bool | None
 
 
 class Matcher:
@@ -19,6 +32,7 @@ class Matcher:
     def __init__(self, root: PurePath, names: Sequence[str]) -> None:
         self.names = names
         self._root = [_loose(part) for part in root.parts[1:]]
+        self._split = split_named(root.name)
         self._whole: dict[str, list[int]] = {}
         self._tails: dict[str, list[int]] = {}
         for index, name in enumerate(names):
@@ -27,26 +41,30 @@ class Matcher:
             for start in range(1, len(parts)):
                 self._tails.setdefault("/".join(parts[start:]), []).append(index)
 
-    def find(self, cell: str) -> tuple[list[int], tuple[int, int]]:
-        """The images that fit best, and how well: the parts of the path that agree, then `_exactness`."""
+    def find(self, cell: str) -> Match:
         parts = _loose_parts(cell)
-        found, agree = [], len(parts)
+        found, agree, above = [], len(parts), list[str]()
         for start in range(len(parts)):
             if found := self._whole.get("/".join(parts[start:]), []):
-                above = zip(reversed(parts[:start]), reversed(self._root), strict=False)
-                agree += next((i for i, (ours, theirs) in enumerate(above) if ours != theirs), start) - start
+                pairs = zip(reversed(above := parts[:start]), reversed(self._root), strict=False)
+                agree += next((i for i, (ours, theirs) in enumerate(pairs) if ours != theirs), start) - start
                 break
-        if not found or agree < len(parts):
-            found = self._tails.get("/".join(parts)) or found
-        if not found:
-            return [], (0, 0)
+        if (not found or agree < len(parts)) and (inside := self._tails.get("/".join(parts))):
+            found, above = inside, []
+        if not found or (above and len({split_named(above[-1]), self._split} - {None}) > 1):
+            return Match([], (0, 0), None)
         exactness = [_exactness(cell, self.names[index]) for index in found]
         best = max(exactness)
-        return [index for index, value in zip(found, exactness, strict=True) if value == best], (agree, best)
+        images = [index for index, value in zip(found, exactness, strict=True) if value == best]
+        return Match(images, (agree, best), above[-1:] == self._root[-1:] if above else None)
+
+
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell))
 
 
 def looks_like_a_file(cell: str) -> bool:
-    return cell.lower().endswith(IMAGE_SUFFIXES) or bool(_NUMBER.fullmatch(cell))
+    return cell.lower().endswith(IMAGE_SUFFIXES) or is_number(cell)
 
 
 def _exactness(cell: str, name: str) -> int:

@@ -1,109 +1,92 @@
-"""A label for each image, from a table that `--labels` names."""
+"""A label for each image, from a table."""
 
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from latentgen.config import LABEL_COLUMNS, check_choice
 from latentgen.errors import InputError
-from latentgen.labels import class_names
-from latentgen.labels.matching import Matcher, looks_like_a_file
-from latentgen.labels.rows import Row, read_rows
+from latentgen.labels import is_blank
+from latentgen.labels.columns import Asked, Columns, file_column, is_label_title, label_column
+from latentgen.labels.folders import split_named
+from latentgen.labels.matching import Matcher, is_number
+from latentgen.labels.rows import Row, Table
 
 
-def by_name(path: Path, column: str | None, root: Path, names: Sequence[str]) -> list[str | None]:
-    """Label the images `names` under `root`. The column of file names is the one that finds most of them."""
-    rows, matcher = read_rows(path), Matcher(root.resolve(), names)
-    files = _file_column(path, rows, matcher)
-    rows = [row for row in rows if len(row) > files]
-    full = (i for i, row in enumerate(rows) if sum(map(bool, row)) > 1)  # CelebA's begin with a count.
-    first = next((i for i in full if looks_like_a_file(rows[i][files]) or matcher.find(rows[i][files])[0]), 0)
-    header, rows = _header(rows[:first], len(rows[first]), column), rows[first:]
-    labels = _label_column(path, header, rows, column, files)
-    chosen: dict[int, tuple[tuple[int, int], str]] = {}
-    for row, label in zip(rows, labels, strict=True):
-        if label is None:
-            continue
-        found, fit = matcher.find(row[files])
-        if len({names[index].rpartition("/")[0] for index in found}) > 1:
+def by_name(table: Table, asked: Asked, root: Path, names: Sequence[str]) -> list[str | None]:
+    """Label the images `names` under `root`. Each takes the row that fits it best, even a blank one."""
+    matcher = Matcher(root.resolve(), names)
+    columns, files = file_column(table, matcher, asked)
+    cells, labels = columns.cells(files), label_column(columns, asked, files)
+    splits = {split_named(Path(table.name).stem), split_named(root.resolve().name)} - {None}
+    if (
+        len(splits) > 1
+        and not asked.file
+        and all(is_number(cell.rpartition(".")[0] or cell) for cell in cells)
+    ):
+        raise InputError(
+            f"{table.name} and {root} are named for different splits, and both number their images. "
+            "If the labels are for these images, confirm it with --file-column."
+        )
+    matches = list(map(matcher.find, cells))
+    # A table that names the source's own folder means other images by its other folders.
+    rooted = any(match.rooted for match in matches)
+    chosen: dict[int, tuple[tuple[int, int], str | None]] = {}
+    for cell, label, (found, fit, ours) in zip(cells, labels, matches, strict=True):
+        if label and len({names[index].rpartition("/")[0] for index in found}) > 1:
             raise InputError(
-                f"In {path}, {row[files]} could be {names[found[0]]} or {names[found[-1]]}. "
+                f"In {table.name}, {cell} could be {names[found[0]]} or {names[found[-1]]}. "
                 "Put the folder before each file name, or encode one of those folders."
             )
-        for index in found:
+        for index in () if rooted and ours is False else found:
             earlier, other = chosen.setdefault(index, (fit, label))
             if fit == earlier and label != other:
-                raise InputError(f"{path} labels {names[index]} both {other} and {label}. Keep one row.")
-            chosen[index] = max((fit, label), (earlier, other))
+                both = f"both {other or 'blank'} and {label or 'blank'}"
+                raise InputError(f"{table.name} labels {names[index]} {both}. Keep one row.")
+            if fit > earlier:
+                chosen[index] = fit, label
+    if not any(label for _, label in chosen.values()):
+        raise InputError(f"{table.name} has no label for any of the images, such as {names[0]}.")
     return [chosen[index][1] if index in chosen else None for index in range(len(names))]
 
 
-def by_position(path: Path, column: str | None, count: int) -> list[str | None]:
+def by_position(table: Table, asked: Asked, count: int) -> list[str | None]:
     """Label `count` examples that have no names, from as many rows in the same order."""
-    rows = read_rows(path)
-    titled = any(cell.lower() in (*LABEL_COLUMNS, (column or "label").lower()) for cell in rows[0])
-    titled = titled or len(rows) == count + 1
-    if len(rows) - titled != count:
+    filled = [number for number, row in enumerate(table.rows) if any(row)]
+    rows = table.rows[filled[0] : filled[-1] + 1]
+    header = rows.pop(0) if _is_header(rows[0], rows[1:], asked) else []
+    if len(filled) - bool(header) == count:  # Blank lines are only spacing.
+        rows = list(filter(any, rows))
+    if len(rows) != count:
+        under = f" under its header, {', '.join(header)[:80]}," if header else ""
         raise InputError(
-            f"{path} has {len(rows) - titled:,} rows for {count:,} examples. "
-            "These have no file names, so the table needs one row for each, in order."
+            f"{table.name} has {len(rows):,} rows{under} for {count:,} examples. These have no file names, "
+            "so the table needs the title `label`, then a row for each in order, with NA where there is none."
         )
-    return _label_column(path, rows[0] if titled else [], rows[titled:], column, None)
+    columns = Columns(table, header, rows)
+    for column, title in columns.titles().items():
+        numbers = [int(float(cell)) for cell in columns.cells(column) if is_number(cell) and len(cell) < 12]
+        if numbers != (order := sorted(numbers)) and order in ([*range(count)], [*range(1, count + 1)]):
+            raise InputError(
+                f"The column {title} of {table.name} numbers the examples in another order than its rows. "
+                "Sort the labels by it, or delete it if the rows are in the array's order."
+            )
+    return label_column(columns, asked, None)
 
 
-def _file_column(path: Path, rows: list[Row], matcher: Matcher) -> int:
-    def worth(column: int) -> int:
-        found = map(matcher.find, {row[column] for row in rows if len(row) > column})
-        return sum(exactness for _, (_, exactness) in found)
-
-    worths = [worth(column) for column in range(max(map(len, rows)))]
-    if not any(worths):
-        raise InputError(
-            f"No column of {path} names any of the images, such as {matcher.names[0]}. "
-            f"Its last row begins: {', '.join(rows[-1][:3])[:200]}"
+def _is_header(first: Row, rest: list[Row], asked: Asked) -> bool:
+    """Labels recur, or are numbers. A title is neither, or is missing above pandas' row numbers."""
+    if any(is_label_title(cell, asked) for cell in first):
+        return True
+    for column, title in enumerate(first):
+        cells = [row[column].lstrip("-").casefold() for row in rest if len(row) > column]
+        known, title = {cell for cell in cells if not is_blank(cell.upper())}, title.lstrip("-")
+        if cells[:3] == ["0", "1", "2"] and len(known) == len(cells) and len(first) > 1 and not title:
+            return True
+        numbers = all(map(is_number, known))
+        odd = (
+            not is_number(title)
+            if numbers
+            else 2 * len(known) <= len(cells) and title.casefold() not in known
         )
-    return worths.index(max(worths))
-
-
-def _header(above: list[Row], width: int, column: str | None) -> Row:
-    """The row of column names, among titles and notes. CelebA's has none for the file names."""
-
-    def likeness(row: Row) -> tuple[bool, int]:
-        named = any(
-            cell.lower() == column.lower() if column else cell.lower() in LABEL_COLUMNS for cell in row
-        )
-        return named, sum(map(bool, row))
-
-    header = max(reversed(above), key=likeness, default=[])
-    return ["", *header] if len(header) == width - 1 else header
-
-
-def _label_column(
-    path: Path, header: Row, rows: list[Row], column: str | None, files: int | None
-) -> list[str | None]:
-    width = Counter(map(len, rows)).most_common(1)[0][0]
-    if long := next((row for row in rows if any(row[max(width, len(header)) :])), None):
-        raise InputError(
-            f"In {path}, the row that begins {long[0]} has more cells than the others. "
-            "Each row needs a file name and a label, in quotation marks if they hold the separator."
-        )
-    used = [i for i in range(width) if i != files and any(row[i] for row in rows if len(row) > i)]
-    titles = {(header[i] if i < len(header) else "") or str(i + 1): i for i in used}
-    lower = {title.lower(): title for title in titles}
-    if column is not None:
-        title = column if column in titles else lower.get(column.lower(), column)
-        check_choice("--label-column", title, titles)
-    elif usual := [lower[name] for name in LABEL_COLUMNS if name in lower]:
-        title = usual[0]
-    elif len(named := [title for title in titles if title in header] or list(titles)) == 1:
-        title = named[0]
-    elif titles:
-        raise InputError(f"{path} has several columns. Give --label-column one of: {', '.join(titles)}.")
-    else:
-        raise InputError(f"{path} has no column of labels beside the file names.")
-    labels = class_names([row[titles[title]] if len(row) > titles[title] else "" for row in rows])
-    if set(labels) - {None} == {"1", "-1"} and title in header and title.lower() not in LABEL_COLUMNS:
-        return [
-            label and (title if label == "1" else f"not-{title}") for label in labels
-        ]  # CelebA's attributes.
-    return labels
+        if odd and not is_blank(title):
+            return True
+    return False

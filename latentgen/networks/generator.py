@@ -5,10 +5,11 @@ import math
 import torch
 from torch import Tensor, nn
 
+from latentgen.config import MIN_CROWD
 from latentgen.networks.backbones import Architecture
 
-_MAX_DENSE, _SURVEYED_NUMBERS = 2048, 1 << 26
-# A mean is drawn towards 0 by this many examples, so that a class of one does not record that one.
+_MAX_DENSE = 2048
+# A small class's mean is uncertain, and is drawn towards 0 as if by this many more examples.
 _PRIOR_EXAMPLES = 2
 
 
@@ -33,24 +34,37 @@ class Generator(nn.Module):
         self.backbone = architecture.build()
 
     @classmethod
-    def around(cls, architecture: Architecture, latents: Tensor, labels: Tensor | None = None) -> "Generator":
-        """An untrained generator for these latents.
+    def around(
+        cls, architecture: Architecture, latents: Tensor, labels: Tensor | None = None, views: int = 1
+    ) -> "Generator":
+        """An untrained generator for these latents, of which each image has `views`.
 
-        With few examples for each dimension, a dense Σ would be noisy and would record their span.
+        Its statistics are exported, so none may show an image. No latent counts as longer than several others
+        are, and a class of which there are only a few here has no mean. With few examples for each dimension,
+        Σ is diagonal, since a dense one would record their span.
         """
-        flat = latents.flatten(1)
+        flat, crowd = latents.flatten(1), min(MIN_CROWD * views, len(latents))
+        lengths = flat.norm(dim=1, keepdim=True)
+        flat = flat * (lengths.topk(crowd, 0).values[-1] / lengths.clamp(min=1e-30)).clamp(max=1)
         generator = cls(architecture, dense=flat.shape[1] <= min(_MAX_DENSE, len(flat) // 4))
         if generator.means is not None and labels is not None:
-            flat, labels = (rows[: _SURVEYED_NUMBERS // flat.shape[1]].cpu() for rows in (flat, labels))
-            sizes = labels.bincount(minlength=architecture.classes)
-            generator.means.index_add_(0, labels, flat).div_(sizes[:, None] + _PRIOR_EXAMPLES)
-            flat = flat - generator.means[labels]
+            flat, labels = flat.cpu(), labels.cpu()
+            sizes = labels.bincount(minlength=architecture.classes)[:, None]
+            generator.means.index_add_(0, labels, flat).div_(sizes + _PRIOR_EXAMPLES).mul_(sizes >= crowd)
+            flat -= generator.means[labels]
         if generator.dense:
             values, vectors = torch.linalg.eigh((flat.T @ flat).cpu().double() / len(flat))
             generator.root.copy_(vectors * values.clamp(min=0).sqrt() @ vectors.T)
         else:
             generator.root.copy_(flat.std(0))
         return generator
+
+    @torch.no_grad()
+    def renumber(self, order: list[int]) -> None:
+        """Make the class that had the number `order[i]` class i."""
+        if self.means is not None and self.backbone.classes is not None:
+            for table in (self.means, self.backbone.classes.weight):
+                table.copy_(table[order])
 
     def forward(self, noise: Tensor, labels: Tensor | None = None) -> Tensor:
         flat = noise.flatten(1)

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from latentgen.config import MIN_CROWD
+
 _SURVEYED = 1 << 22
 # A dimension has heavy tails if they reach this many times as far as 98% of its values do.
 _HEAVY = 4
@@ -27,10 +29,11 @@ class Normaliser(nn.Module):
         self.register_buffer("scale", torch.ones(shape))
         self.register_buffer("tails", torch.ones(2, *shape) if tails else None)
 
-    def fit(self, latents: Tensor, *, each_dimension: bool) -> None:
+    def fit(self, latents: Tensor, *, each_dimension: bool, views: int = 1) -> None:
         """One scale for all dimensions keeps the latents' geometry; `each_dimension` standardises them.
 
         A dimension far narrower than the rest would drown in the generator's errors, and is widened.
+        The tails' reach is one that several images share, each in its `views` rows, and no outlier's own.
         """
         least, most = latents.aminmax(dim=0)
         varies = most > least
@@ -41,6 +44,7 @@ class Normaliser(nn.Module):
         knee = torch.maximum((upper - lower) / 2, bulk / 32)
         self.centre.copy_(torch.where(heavy | ~varies, median, latents.mean(0)))
         if heavy.any():
+            reach = torch.maximum(bulk, _shared_reach(latents, median, MIN_CROWD * views))
             self.tails = torch.stack([torch.where(heavy, knee, 4 * reach + 1), 4 * reach + 1e-30])
         deviation = (latents if self.tails is None else self._squeezed(latents)).std(0)
         shared = deviation[varies].square().mean().sqrt()
@@ -64,3 +68,12 @@ class Normaliser(nn.Module):
                 near = knee * (1 + (block.abs() / knee).log()) * block.sign()
                 block.copy_(torch.where(block.abs() > knee, near, block))
         return offsets
+
+
+def _shared_reach(latents: Tensor, centre: Tensor, count: int) -> Tensor:
+    """In each dimension, the distance from the centre that `count` latents reach."""
+    farthest = latents[:0]
+    for block in latents.split(max(count, _SURVEYED // latents[0].numel())):
+        both = torch.cat([farthest, (block - centre).abs()])
+        farthest = both.topk(min(count, len(both)), 0).values
+    return farthest[-1]

@@ -45,8 +45,7 @@ class Checkpoint:
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
         try:
-            header, tensors = storage.read_tensors(path, _KIND)
-            storage.verify(path, _KIND, header.pop("checksum", None), tensors)
+            header, tensors = storage.read_tensors(path, _KIND, verify=True)
             return cls(Position(**header), tensors)
         except (InputError, TypeError) as error:
             raise InputError(
@@ -54,8 +53,7 @@ class Checkpoint:
             ) from error
 
     def write(self, path: Path) -> None:
-        header = asdict(self.position) | {"checksum": storage.checksum(self.tensors)}
-        storage.write_tensors(path, _KIND, header, self.tensors)
+        storage.write_tensors(path, _KIND, asdict(self.position), self.tensors)
 
     def fits(self, stage: Stage) -> bool:
         held, needed = storage.under_prefix("stage", self.tensors), stage.state_dict()

@@ -7,12 +7,14 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from latentgen.config import MIN_CROWD
 from latentgen.evaluation.scores import Copying, nearest_distance
 from latentgen.training.latents import Latents, Split
 
 # Both samples and unseen latents meet the same fair part of a larger training set.
 _CHECKED, _SEARCHED = 1024, 100_000
-_LEAST_RARE = 16
+# The median of fewer distances than this is so uncertain that only a wide miss counts.
+_STEADY = 16
 
 
 class CopyCheck:
@@ -22,7 +24,7 @@ class CopyCheck:
     """
 
     def __init__(self, data: Latents) -> None:
-        self.data, train = data, data.window(0)[:_SEARCHED]
+        self.data, train = data, data.window(0)[:_SEARCHED].thinned(1)
         self.unseen = self._unseen(train, data.validation)
         # Two standard errors of their median. Novelty must clear its limit by this much.
         spread = self.unseen.std() / self.unseen.median().clamp(min=1e-30)
@@ -31,7 +33,7 @@ class CopyCheck:
         if train.labels is not None and data.validation.labels is not None:
             sizes = torch.tensor(list(data.classes.values()), device=train.labels.device)
             is_rare = sizes < sizes.float().mean() / 3
-            if len(rows := is_rare[train.labels].nonzero()[:_CHECKED, 0]) >= _LEAST_RARE:
+            if len(rows := is_rare[train.labels].nonzero()[:_CHECKED, 0]) >= MIN_CROWD:
                 unseen = self._unseen(train[rows], data.validation[is_rare[data.validation.labels]])
                 self.rare = train.labels[rows[torch.arange(_CHECKED) % len(rows)]], unseen
 
@@ -43,7 +45,8 @@ class CopyCheck:
             labels, unseen = self.rare
             rare = Copying.measure(nearest_distance(draw(labels), train), unseen)
             # The 1st percentile of n distances is itself uncertain by a few in n.
-            found.append(replace(rare, copy_rate=max(0.0, rare.copy_rate - 3 / len(unseen))))
+            novelty = rare.novelty * max(1, _STEADY / len(unseen)) ** 0.2
+            found.append(Copying(novelty, max(0.0, rare.copy_rate - 3 / len(unseen))))
         return max(found, key=self.violation)
 
     def violation(self, copying: Copying) -> float:
@@ -51,8 +54,16 @@ class CopyCheck:
         return cautious.violation(math.prod(self.data.shape))
 
     def _unseen(self, seen: Split, held_out: Split) -> Tensor:
-        """A small validation split cannot place the 1st percentile, so training latents also stand in
-        as unseen ones, each against all the others."""
-        train = self.data.train.latents[:_SEARCHED]
-        others = nearest_distance(seen.latents[:_CHECKED], train, rank=2)
-        return torch.cat([nearest_distance(held_out.latents[:_CHECKED], train), others])
+        """A small validation split cannot place the 1st percentile, so training latents also stand in as
+        unseen ones. Each is measured against other families alone, or near-copies would set the bar."""
+        train, distances = self.data.train[:_SEARCHED], []
+        for split, rank in ((held_out, 1), (seen, 2)):
+            if len(split) and train.families is not None:
+                split = split.thinned(1)[:_CHECKED]
+                assert split.families is not None
+                distances.append(
+                    nearest_distance(split.latents, train.latents, 1, (split.families, train.families))
+                )
+            else:
+                distances.append(nearest_distance(split.latents[:_CHECKED], train.latents, rank))
+        return torch.cat(distances)

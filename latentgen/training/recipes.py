@@ -97,8 +97,9 @@ def train_denoiser(
 
 
 def _generator(trainer: Trainer, data: Latents, plan: GeneratorPlan, config: Config) -> Generator:
+    known = data.window(0).thinned(data.views)
     with seeded(trainer.seed, "generator"):
-        generator = Generator.around(plan.architecture, data.window(0).latents, data.train.labels)
+        generator = Generator.around(plan.architecture, known.latents, known.labels, data.views)
     generator.backbone.execution = Execution(config.resources.parts, config.resources.compile)
     return trainer.runtime.place(generator)
 

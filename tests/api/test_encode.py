@@ -11,8 +11,8 @@ from PIL import Image
 import latentgen
 from latentgen import InputError
 from latentgen.api.workdir import Workdir
-from latentgen.cache import SPLITS
 from latentgen.progress import Advance
+from latentgen.splits import SPLITS
 
 
 @pytest.fixture

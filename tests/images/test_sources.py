@@ -42,7 +42,7 @@ def test_a_folder_lists_images_only_and_each_once():
 )
 def test_arrays_give_the_same_pixels_however_they_are_stored(clothes, convert):
     np.savez("set.npz", pictures=convert(clothes[:5]), labels=np.arange(5))
-    assert np.array_equal(open_source(Path("set.npz")).fetch(3)(), clothes[3])
+    assert np.array_equal(open_source(Path("set.npz")).fetch(3).image, clothes[3])
 
 
 @pytest.mark.parametrize(
@@ -120,10 +120,9 @@ def test_parquet_without_images_is_refused_unless_it_is_a_folders_notes(photos):
 
 
 def test_heic_is_read(root):
-    image = open_source(root / "tests" / "images" / "heic").fetch(0)()
-    assert (
-        np.abs(np.asarray(image.convert("RGB"))[8, [4, 28]] - np.array([[255, 0, 0], [0, 0, 255]])).max() < 8
-    )
+    reader = Reader(open_source(root / "tests" / "images" / "heic"), strict=True, progress=silent)
+    image = reader.read(reader.keys, ImageShape(3, *reader.typical_size(reader.keys)[::-1]))[1][0]
+    assert np.abs(image[8, [4, 28]] - np.array([[255, 0, 0], [0, 0, 255]])).max() < 8
 
 
 def test_unchanged_files_are_not_hashed_and_edited_ones_are(photos, monkeypatch):

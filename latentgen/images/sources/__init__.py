@@ -1,58 +1,77 @@
 """Where images come from. Every source is read in place."""
 
-import tarfile
-import zipfile
-from collections.abc import Callable
 from pathlib import Path
 
+from latentgen.config import MIN_TRAINING_EXAMPLES
 from latentgen.errors import InputError
-from latentgen.images.sources.archives import Tar, Zip
+from latentgen.images.levels import Reading
+from latentgen.images.sources import archives
 from latentgen.images.sources.array import Array
 from latentgen.images.sources.contract import Source
-from latentgen.images.sources.folder import Folder, walk
+from latentgen.images.sources.folder import Folder, Own, walk
+from latentgen.images.sources.listing import is_hidden
 from latentgen.images.sources.parquet import Parquet
+from latentgen.progress import tally
+from latentgen.storage import PLACEHOLDERS, other_kind
 
 __all__ = ["Source", "open_source"]
 
-_KINDS = "a folder of images, a zip or tar, an .npy or .npz, or Parquet"
 
-
-def open_source(path: Path, ignore: Callable[[Path], bool] = lambda path: False) -> Source:
-    """`ignore` is asked about the files and subfolders of a folder."""
+def open_source(path: Path, own: Own = lambda folder, files: set(), reading: Reading | None = None) -> Source:
+    """`own` is asked about each subfolder. An array needs the `reading` now, to know its images by."""
+    source: Source
     if not path.exists():
-        raise InputError(f"{path} does not exist. Give {_KINDS}.")
-    source = _folder(path, ignore) if path.is_dir() else _file(path)
+        raise InputError(
+            f"{path} does not exist. Give a folder of images, a zip or tar, an .npy or .npz, or Parquet."
+        )
+    if path.is_file() and (kind := other_kind(path)) in PLACEHOLDERS:
+        raise InputError(f"{path} is {kind}.")
+    if path.is_dir():
+        source = _folder(path, own)
+    elif path.suffix.lower() in (".npy", ".npz"):
+        source = Array(path, reading or Reading())
+    else:
+        source = Parquet(path, [path]) if path.suffix.lower() == ".parquet" else archives.open_archive(path)
     if not len(source):
+        others = f" Its files: {tally(source.passed)}." if source.passed else ""
+        for name, reason in list(source.unread.items())[:1]:
+            others += f" It cannot read {len(source.unread):,} images, such as {name}: {reason}."
         raise InputError(
             f"There are no images in {path}. latentgen reads JPEG, PNG, WebP, AVIF, HEIC, TIFF, BMP and GIF "
-            "files. For images inside an archive or an array, name that file."
+            f"files. For images inside an array, name that file.{others}"
         )
     return source
 
 
-def _folder(path: Path, ignore: Callable[[Path], bool]) -> Source:
-    names = list(walk(path, ignore))
-    tables = [path / name for name in names if name.lower().endswith(".parquet")]
-    loose = Folder(path, [name for name in names if not name.lower().endswith(".parquet")])
-    try:
-        # A Hub repository may have a picture beside its tables, and a folder of images a table of notes.
-        return max(loose, Parquet(path, tables), key=len) if tables else loose
-    except InputError:
-        if len(loose) <= len(tables):
-            raise
-        return loose
+def _folder(path: Path, own: Own) -> Source:
+    """The loose images, the Parquet tables or the archives, whichever hold the most.
 
-
-def _file(path: Path) -> Source:
-    suffix = path.suffix.lower()
-    if suffix in (".npy", ".npz"):
-        return Array(path)
-    if suffix == ".parquet":
-        return Parquet(path, [path])
-    if path.is_file() and tarfile.is_tarfile(path):
-        return Tar(path)
-    if path.is_file() and zipfile.is_zipfile(path):
-        return Zip(path)
-    if suffix in (".zip", ".tar", ".tgz") or ".tar" in path.suffixes:
-        raise InputError(f"The archive {path} is damaged or incomplete. Copy or download it again.")
-    raise InputError(f"Cannot read images from {path}. Give {_KINDS}.")
+    A Hub repository may have a picture beside its tables, and a folder of images notes or a backup.
+    """
+    files, passed = walk(path, own)
+    visible = [name for name in files if not is_hidden(name.rpartition("/")[2])]
+    chosen: Source = Folder(path, files)
+    loose, used, failure = len(chosen), [], None
+    for suffixes in ((".parquet",), archives.SUFFIXES)[: 1 + (loose < MIN_TRAINING_EXAMPLES)]:
+        if names := [name for name in visible if name.lower().endswith(suffixes)]:
+            try:
+                packed = (
+                    Parquet(path, [path / n for n in names])
+                    if ".parquet" in suffixes
+                    else archives.Shards(path, names)
+                )
+            except InputError as error:
+                if suffixes == archives.SUFFIXES:
+                    raise
+                failure = error if loose <= len(names) else None
+                continue
+            if len(packed) > len(chosen):
+                chosen, used = packed, names
+    if used:
+        rest = Folder(path, sorted(set(files) - set(used)))
+        passed += rest.passed
+        passed["loose beside the packed images"] = len(rest) + len(rest.unread)
+    elif failure:
+        raise failure
+    chosen.passed += passed
+    return chosen

@@ -1,43 +1,58 @@
 """What every source offers, and what those that hold image files share."""
 
+import bisect
 import hashlib
 import io
 import os
 import time
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
+from itertools import accumulate
 from pathlib import Path
 
-from PIL import Image
-
-from latentgen.config import IMAGE_SUFFIXES, MAX_SOURCE_BYTES
-from latentgen.images.decoding import open_image
+from latentgen.config import MAX_LABEL_BYTES, MAX_SOURCE_BYTES, Range
+from latentgen.errors import InputError
+from latentgen.images.decoding import Picture
+from latentgen.images.sheets import ends
+from latentgen.images.sources.listing import Listing
 
 KEY_BYTES = 16
 # File times tick as coarsely as this, so a file this fresh could change again and show no sign of it.
 _SETTLING_NANOSECONDS = 2 * 10**9
+#: The path of an image file, its content, or the picture itself.
+Fetched = str | bytes | Picture
 
 
 class Source(ABC):
-    """A fixed sequence of images at `path`. Its methods are called from one thread."""
+    """A fixed sequence of images at `path`. Its methods are called from one thread.
 
-    path: Path
+    `unread` and `passed` account for the other files, as in a `Listing`. `notes` reads those with labels.
+    """
+
     #: Each image's path inside the source, with forward slashes, or None if images have only positions.
     names: Sequence[str] | None = None
     #: Whether going back to an earlier image means reading from the start again.
     sequential = False
 
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.unread: dict[str, str] = {}
+        self.passed: Counter[str] = Counter()
+        self.notes: dict[str, Callable[[], bytes]] = {}
+        #: Black and white by depth, if the source has applied them itself.
+        self.levels: dict[str, Range] = {}
+
     @abstractmethod
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def key(self, index: int) -> bytes:
-        """A hash of the image's content."""
+    def identify(self, index: int) -> tuple[bytes, bytes]:
+        """A hash of the image's content, and the two `ends` of its file if it has one."""
 
     @abstractmethod
-    def fetch(self, index: int) -> Callable[[], Image.Image]:
-        """Do the reading that has to be done in order. Any thread may call the result."""
+    def fetch(self, index: int) -> Fetched:
+        """Do the reading that has to be done in order. Any thread may decode the result."""
 
     def name(self, index: int) -> str:
         """How to point a person at the image."""
@@ -48,8 +63,13 @@ class Source(ABC):
         return None
 
     def labels(self, column: str | None) -> Sequence[object] | None:
-        """A label for each image, if the source stores them beside its images."""
+        """A label for each image, if the source stores them in a column."""
         return None
+
+    def _list(self, listing: Listing, note: Callable[[str], Callable[[], bytes]]) -> None:
+        self.names, self.passed = listing.images, listing.passed
+        self.unread |= {str(self.path / name): reason for name, reason in listing.unread.items()}
+        self.notes = {name: note(name) for name in listing.notes}
 
 
 class Packed(Source):
@@ -58,11 +78,50 @@ class Packed(Source):
     @abstractmethod
     def data(self, index: int) -> bytes: ...
 
-    def key(self, index: int) -> bytes:
-        return digest(self.data(index))
+    def identify(self, index: int) -> tuple[bytes, bytes]:
+        return digest(data := self.data(index)), ends(io.BytesIO(data))
 
-    def fetch(self, index: int) -> Callable[[], Image.Image]:
-        return partial(open_image, io.BytesIO(self.data(index)))
+    def fetch(self, index: int) -> Fetched:
+        return self.data(index)
+
+    def close(self) -> None:
+        """Let go of the file until it is next read."""
+
+
+class Joined(Packed):
+    """The files of one set under `path`, one after another. Only one is open at a time."""
+
+    sequential = True
+
+    def __init__(self, path: Path, parts: Sequence[Packed]) -> None:
+        super().__init__(path)
+        self.parts, self._current = parts, parts[0]
+        self._starts = [0, *accumulate(map(len, parts))]
+        for part in parts:
+            self.unread |= part.unread
+            self.passed += part.passed
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+    def name(self, index: int) -> str:
+        part, place = self._locate(index)
+        return part.name(place)
+
+    def signature(self, index: int) -> bytes | None:
+        part, place = self._locate(index)
+        return part.signature(place)
+
+    def data(self, index: int) -> bytes:
+        part, place = self._locate(index)
+        if part is not self._current:
+            self._current.close()
+            self._current = part
+        return part.data(place)
+
+    def _locate(self, index: int) -> tuple[Packed, int]:
+        number = bisect.bisect_right(self._starts, index) - 1
+        return self.parts[number], index - self._starts[number]
 
 
 def digest(data: bytes) -> bytes:
@@ -77,15 +136,11 @@ def file_signature(path: str | Path, status: os.stat_result, index: int = 0) -> 
     return digest(os.fsencode(path) + repr(numbers).encode())
 
 
-def is_hidden(name: str) -> bool:
-    """Whether a file or folder of this name is some tool's own, as Synology's thumbnails are."""
-    return name.startswith((".", "__MACOSX", "@eaDir")) and name not in (".", "..")
-
-
-def is_image_path(name: str) -> bool:
-    return name.lower().endswith(IMAGE_SUFFIXES) and not any(map(is_hidden, name.split("/")))
-
-
 def check_size(size: int) -> None:
     if size > MAX_SOURCE_BYTES:
         raise ValueError(f"its {size:,} bytes are past the limit of {MAX_SOURCE_BYTES:,}")
+
+
+def check_note(name: str, size: int) -> None:
+    if size > MAX_LABEL_BYTES:
+        raise InputError(f"{name} is past the limit of {MAX_LABEL_BYTES >> 20} MiB for labels.")

@@ -1,75 +1,54 @@
 """Images in Parquet files, as the Hugging Face Hub stores them: a column of (bytes, path) pairs."""
 
-import bisect
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from latentgen.config import LABEL_COLUMNS, check_choice
 from latentgen.errors import InputError
-from latentgen.images.sources.contract import Packed, file_signature
+from latentgen.images.sources.contract import Joined, Packed, file_signature
 
-_IMAGE_COLUMNS = ("image", "img")
+_IMAGE_COLUMNS = ("image", "img", "pixel_values")
 _ROWS_AT_ONCE = 32
 
 
-class Parquet(Packed):
-    sequential = True
-
+class Parquet(Joined):
     def __init__(self, path: Path, files: Sequence[Path]) -> None:
-        self.path, self._tables = path, [table for table in map(_Table, files) if table.column]
+        self._tables = [table for table in map(_Table, files) if table.column]
         if not self._tables:
             raise InputError(
                 f"{files[0]} has no column of images. It needs bytes, or bytes and path as on the Hub."
             )
-        self._starts = [0, *accumulate(table.rows for table in self._tables)]
-        self._current = self._tables[0]
-        names = [name for table in self._tables for name in table.names()]
+        super().__init__(path, self._tables)
+        self.passed += {"Parquet tables with no images": len(files) - len(self._tables)}
+        names = [name for table in self._tables for name in table.paths()]
         self.names = names if all(names) else None
-
-    def __len__(self) -> int:
-        return self._starts[-1]
-
-    def name(self, index: int) -> str:
-        table, row = self._locate(index)
-        return f"{table.path}[{row}]"
-
-    def signature(self, index: int) -> bytes | None:
-        table, row = self._locate(index)
-        return file_signature(table.path.name, table.status, row)
-
-    def data(self, index: int) -> bytes:
-        table, row = self._locate(index)
-        if table is not self._current:
-            self._current.rewind()
-            self._current = table
-        return table.image(row)
 
     def labels(self, column: str | None) -> Sequence[object] | None:
         columns = dict.fromkeys(name for t in self._tables for name in t.schema.names if name != t.column)
         if column is None:
             usual = [name for wanted in LABEL_COLUMNS for name in columns if name.lower() == wanted]
+            usual += ["y"] * ("y" in columns and "x" not in columns)
             column = next(iter([*usual, *self._tables[0].classes]), None)
         if column is None:
             return None
         check_choice("--label-column", column, columns)
-        return [label for table in self._tables for label in table.labels(column)]
+        labels = [label for table in self._tables for label in table.values(column)]
+        # The Hub marks withheld labels with -1, unless that is one of two classes.
+        signs = 1 in labels and all(label in (-1, 1, None) for label in labels)
+        return labels if signs else [None if label == -1 else label for label in labels]
 
-    def _locate(self, index: int) -> tuple["_Table", int]:
-        number = bisect.bisect_right(self._starts, index) - 1
-        return self._tables[number], index - self._starts[number]
 
-
-class _Table:
+class _Table(Packed):
     """One file, read forwards a few rows at a time. `classes` has the names for each column of classes."""
 
     def __init__(self, path: Path) -> None:
         import pyarrow
 
-        self.path, self.status = path, path.stat()
+        super().__init__(path)
+        self.status = path.stat()
         with self._opened() as file:
             self.rows, self.schema = file.metadata.num_rows, file.schema_arrow
         binary = (pyarrow.binary(), pyarrow.large_binary())
@@ -81,20 +60,26 @@ class _Table:
             or parts in (["path", "bytes"], ["bytes"])
             or field.type in binary
         }
-        self.column = min(columns, key=lambda name: name.lower() not in _IMAGE_COLUMNS, default="")
+        self.column = min(columns, key=_unlike_images, default="")
         self._parts = columns.get(self.column, [])
         about = json.loads((self.schema.metadata or {}).get(b"huggingface", "{}"))
         features = about.get("info", {}).get("features") or {}
         self.classes = {name: about["names"] for name, about in features.items() if "names" in about}
-        self.rewind()
+        self.close()
 
-    def rewind(self) -> None:
+    def __len__(self) -> int:
+        return self.rows
+
+    def signature(self, index: int) -> bytes | None:
+        return file_signature(self.path.name, self.status, index)
+
+    def close(self) -> None:
         self._batches: Iterator[tuple[int, list[bytes | None]]] | None = None
         self._first, self._held = 0, list[bytes | None]()
 
-    def image(self, row: int) -> bytes:
+    def data(self, row: int) -> bytes:
         if self._batches is None or row < self._first:
-            self.rewind()
+            self.close()
             self._batches = self._read()
         while row >= self._first + len(self._held):
             self._first, self._held = next(self._batches)
@@ -102,15 +87,16 @@ class _Table:
             raise ValueError("the row holds no image bytes")
         return data
 
-    def names(self) -> list[str]:
+    def paths(self) -> list[str]:
         return self._values(f"{self.column}.path") if "path" in self._parts else [""] * self.rows
 
-    def labels(self, column: str) -> list[object]:
+    def values(self, column: str) -> list[object]:
         if column not in self.schema.names:
             return [None] * self.rows
         values, names = self._values(column), self.classes.get(column)
-        # The Hub marks withheld labels with -1.
-        return values if names is None else list(map(dict(enumerate(names)).get, values))
+        if names is None:
+            return values
+        return [names[value] if value in range(len(names)) else None for value in values]
 
     def _values(self, column: str) -> list[Any]:
         with self._opened() as file:
@@ -135,3 +121,9 @@ class _Table:
             raise InputError(
                 f"{self.path} is damaged or is not Parquet. Copy or download it again."
             ) from error
+
+
+def _unlike_images(column: str) -> tuple[bool, bool]:
+    return column.lower() not in _IMAGE_COLUMNS, any(
+        word in column.lower() for word in ("mask", "label", "seg")
+    )

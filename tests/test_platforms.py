@@ -1,0 +1,52 @@
+"""What other devices and systems need, as far as a Linux CPU can show it."""
+
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from torch.nn import functional
+
+import latentgen
+from latentgen import runtime
+from latentgen.autoencoders.timm import _area_means
+from latentgen.training.latents import Split
+
+
+@pytest.mark.parametrize(("sides", "grid"), [((7, 14), (4, 4)), ((2, 2), (8, 7)), ((16, 16), (8, 8))])
+def test_pooling_for_mps_equals_area_interpolation(sides, grid):
+    features = torch.randn(2, 3, *sides)
+    torch.testing.assert_close(
+        _area_means(features, grid), functional.interpolate(features, grid, mode="area")
+    )
+
+
+def test_draws_fit_in_32_bits(monkeypatch):
+    limits, indices = [], runtime.Stream.indices
+    monkeypatch.setattr(
+        runtime.Stream, "indices", lambda s, limit, n: limits.append(limit) or indices(s, limit, n)
+    )
+    Split(torch.randn(9, 2), torch.arange(9) % 2).draw(runtime.Runtime.choose("cpu").stream(0), 4)
+    assert max(limits) < 2**31
+
+
+def test_fp32_on_cuda_turns_tf32_off(monkeypatch):
+    monkeypatch.setattr(runtime, "_device", torch.device)
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    runtime.Runtime.choose("cuda", "fp32")
+    assert not torch.backends.cudnn.allow_tf32
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_no_file_is_replaced_while_it_is_mapped_as_windows_demands(encoded, photos, monkeypatch):
+    options, replace, replaced = {"autoencoder": encoded, "workdir": "second"}, Path.replace, []
+    latentgen.encode(photos, **options)
+
+    def unless_mapped(path, target):
+        assert str(target.resolve()) not in Path("/proc/self/maps").read_text()
+        replaced.append(target.name)
+        return replace(path, target)
+
+    monkeypatch.setattr(Path, "replace", unless_mapped)
+    assert latentgen.encode(photos, limit=70, prune=True, **options).pruned == 50
+    assert "shard-000000.safetensors" in replaced
