@@ -62,10 +62,13 @@ class Placement:
         positions = np.flatnonzero([key in wanted for key in self.keys])
         return np.sort(positions[np.unique(self.picture[positions], return_index=True)[1]])
 
+    def examples(self, positions: np.ndarray) -> int:
+        """How many families there are at these `positions`."""
+        return int(np.count_nonzero(np.bincount(self.family[positions])))
+
     def families(self, positions: np.ndarray) -> dict[str, int]:
-        """How many families each split has, among the examples at these `positions`."""
-        family, split = self.family[positions], self.split[positions]
-        return {name: len(np.unique(family[split == number])) for number, name in enumerate(SPLITS)}
+        """The same for each split."""
+        return {name: self.examples(positions[self.split[positions] == i]) for i, name in enumerate(SPLITS)}
 
 
 def split_of(keys: Sequence[bytes]) -> np.ndarray:
@@ -90,7 +93,7 @@ def place(
         split[old] = earlier.split[before[old]]
         copies.append(_linked(old, earlier.picture[before[old]]))
         kin.append(_linked(old, earlier.family[before[old]]))
-    unlike = np.unique(copies[0][1])
+    unlike = own[copies[0][1] == own]
     new = (before[unlike] < 0) | (earlier is None or not earlier.searched)
     pairs = np.empty((2, 0), int)
     if rows.thumbnails.size:

@@ -48,5 +48,5 @@ def account(
         index not in skipped for key in inputs.keys[len(keys) :] for index in inputs.indices(key)
     ):
         ignored["outside --limit"] = beyond
-    near_copies = len(used) - len(np.unique(placement.family[used]))
+    near_copies = len(used) - placement.examples(used)
     return Account(images, images - len(used), near_copies, [skipped[i] for i in sorted(skipped)], ignored)

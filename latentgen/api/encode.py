@@ -282,7 +282,7 @@ class _Job:
 
 def _notice_straddling(placement: Placement, used: np.ndarray, progress: Progress) -> None:
     """Images never change their split, even if they turn out to be near-copies of those in another."""
-    families = len(np.unique(placement.family[used]))
+    families = placement.examples(used)
     if (divided := sum(placement.families(used).values()) - families) > families / 20:
         advice = "which flatters the scores. A new work folder (-w) would keep each group together."
         progress(Notice(f"About {divided:,} groups of near-copies lie in more than one split, {advice}"))
