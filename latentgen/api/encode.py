@@ -116,11 +116,9 @@ def encode(
     runtime, work = Runtime.choose(device, precision, distributed=distributed), Workdir(workdir)
     runtime.ranks.lead(work.check_usable)
     file, table = (None if given is None else Path(given).expanduser() for given in (weights, labels))
-    pixels, scale, shown = (
-        parse_range("--pixel-range", pixel_range),
-        parse_range("--levels", levels),
-        parse_bands(bands),
-    )
+    pixels = parse_range("--pixel-range", pixel_range)
+    scale = parse_range("--levels", levels)
+    shown = parse_bands(bands)
     choice = Choice(str(autoencoder or BUILTIN), revision, subfolder, variant, file, pixels)
     path = Path(named[0]).expanduser()
     wanted = Settings(
@@ -134,15 +132,8 @@ def encode(
     else:
         inputs = LatentFile(path)
     found = find_labels(inputs, table, Asked(label_column, file_column), progress)
-    repeated: dict[str, object] = {
-        "size": sides,
-        "levels": scale,
-        "bands": shown,
-        "pixel-range": pixels,
-        "limit": limit,
-    }
-    repeated |= {"weights": file, "labels": table, "label-column": label_column, "file-column": file_column}
-    wanted.options = {option: _word(option, value) for option, value in repeated.items() if value}
+    wanted.options = _words(size=sides, levels=scale, bands=shown, pixel_range=pixels, weights=file)
+    wanted.options |= _words(labels=table, label_column=label_column, file_column=file_column, limit=limit)
     if autoencoder is not None or latents is None:
         wanted.autoencoder, wanted.fingerprint = choice.identify()
         if choice.kind in ("builtin", "timm"):
@@ -160,11 +151,16 @@ def encode(
         return ranks.lead(lambda: job.complete(settings, found, encoded, prune=prune))
 
 
-def _word(option: str, value: object) -> str:
-    """An option's value as the command line takes it, from any folder."""
-    if isinstance(value, tuple):
-        return ("x" if option == "size" else ",").join(f"{part:.12g}" for part in value)
-    return str(value.resolve() if isinstance(value, Path) and value != FOLDERS else value)
+def _words(**options: object) -> dict[str, str]:
+    """The options that were given, as the command line would take them from any folder."""
+    words = {}
+    for name, value in options.items():
+        if isinstance(value, tuple):
+            value = ("x" if name == "size" else ",").join(f"{part:.12g}" for part in value)
+        elif isinstance(value, Path) and value != FOLDERS:
+            value = value.resolve()
+        words |= {name.replace("_", "-"): str(value)} if value else {}
+    return words
 
 
 def _set_damaged_aside(work: Workdir, progress: Progress) -> None:

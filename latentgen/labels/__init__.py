@@ -26,7 +26,7 @@ def class_names(values: Sequence[object], *, blanks: bool = True) -> list[str | 
         known.add("NA")  # Among such codes it is a country or a continent.
     if blanks and {"0", "2"} <= known and "-2" not in known:
         known.discard("-1")  # Beside classes that count from 0, it marks a missing label.
-    if sum(bool(re.fullmatch(r"-?\d*\.\d+", text)) for text in known) > max(10, len(values) / 4):
+    if blanks and sum(bool(re.fullmatch(r"-?\d*\.\d+", text)) for text in known) > max(10, len(values) / 4):
         raise InputError(f"The labels are measurements, such as {max(known)}. Try --label-column.")
     commonest: dict[str, str] = {}
     names = {
@@ -43,8 +43,8 @@ def is_blank(text: str) -> bool:
 
 
 def natural_order(name: str) -> list[tuple[int, str, str]]:
-    """A sort key that puts class 2 before class 10."""
-    parts = re.split(r"(\d+)", name)
+    """A sort key that puts class -1 before class 2, and that before class 10."""
+    parts = re.split(r"(\d+)", name if name.startswith("-") else f".{name}")
     return [(len(p.lstrip("0")), p.lstrip("0"), p) if p.isdecimal() else (0, "", p) for p in parts]
 
 

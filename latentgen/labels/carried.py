@@ -51,4 +51,4 @@ def from_notes(
                         labels[index] = label
         except InputError as error:
             unusable(error)
-    return labels if any(labels) else None
+    return class_names(labels) if any(labels) else None

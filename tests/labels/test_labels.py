@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from latentgen import InputError
-from latentgen.labels import class_names, table
+from latentgen.labels import class_names, natural_order, table
 from latentgen.labels.columns import Asked
 from latentgen.labels.folders import from_folders
 from latentgen.labels.rows import parse_table
@@ -254,6 +254,11 @@ def test_rows_in_order_never_shift(text, wanted):
 )
 def test_marks_for_a_missing_label_are_not_classes(given, wanted):
     assert class_names(given) == wanted
+
+
+def test_classes_sort_as_people_count():
+    names = ["-1", "0", "2", "010", "a2", "a10", "b"]
+    assert sorted(reversed(names), key=natural_order) == names
 
 
 def test_measurements_are_not_classes():
