@@ -28,6 +28,14 @@ def test_version_1_gives_the_images_that_it_gave(name):
     np.testing.assert_allclose(images, np.load(FIXTURES / "seed-7.npy"), atol=1e-4)
 
 
+@pytest.mark.parametrize("kind", ["spatial", "conditional", "timm"])
+def test_each_kind_of_version_1_sampler_gives_the_images_that_it_gave(kind):
+    images = latentgen.load(FIXTURES / f"{kind}.safetensors", device="cpu", precision="fp32").sample(
+        4, seed=7
+    )
+    np.testing.assert_allclose(images, np.load(FIXTURES / f"{kind}-seed-7.npy"), atol=1e-4)
+
+
 def test_a_version_1_work_folder_is_continued(clothes):
     shutil.copytree(FIXTURES / "work", "latentgen-work")
     np.save("clothes.npy", clothes[:100])
