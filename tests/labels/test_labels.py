@@ -258,7 +258,7 @@ def test_marks_for_a_missing_label_are_not_classes(given, wanted):
 
 def test_classes_sort_as_people_count():
     names = ["-1", "0", "2", "010", "a2", "a10", "b"]
-    assert sorted(reversed(names), key=natural_order) == names
+    assert sorted(set(names), key=natural_order) == names
 
 
 def test_measurements_are_not_classes():
