@@ -153,7 +153,7 @@ def encode(
 
 def _words(**options: object) -> dict[str, str]:
     """The options that were given, as the command line would take them from any folder."""
-    words = {}
+    words: dict[str, str] = {}
     for name, value in options.items():
         if isinstance(value, tuple):
             value = ("x" if name == "size" else ",").join(f"{part:.12g}" for part in value)
