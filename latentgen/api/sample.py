@@ -149,11 +149,12 @@ class _Job:
                 raise already_exists(folder)
         foreign = sorted(set(numbered) - set(own))
         in_the_way = [path for path in foreign if path.suffix == ending and int(path.stem) < self.n]
-        # Only PNG samples have always had a tag. The others are taken for ours if their sheet is.
-        if in_the_way and not (self.overwrite and shows and file_format != "png"):
-            if shows and file_format != "png":
-                raise already_exists(in_the_way[0])
+        # Of 0.2.0's samples only PNGs have a tag. A wholly untagged set is known by its sheet.
+        untagged_set = shows and not own and file_format != "png"
+        if in_the_way and not untagged_set:
             raise InputError(f"latentgen did not write {in_the_way[0]}. Move it away, or give another -o.")
+        if in_the_way and not self.overwrite:
+            raise already_exists(in_the_way[0])
         self._check_room(file_format, own)
         for place in {folder, sheet.parent, (film or sheet).parent}:
             storage.remove_abandoned(place)

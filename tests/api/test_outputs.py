@@ -43,6 +43,17 @@ def test_a_users_file_is_never_replaced_by_a_sample(trained):
     assert files() == ["000002.png"]
 
 
+def test_only_a_wholly_untagged_set_is_replaced_on_its_sheets_word(trained):
+    latentgen.sample(1)
+    Image.new("L", (8, 8)).save("samples/000002.jpg")
+    with pytest.raises(InputError, match="did not write"):
+        latentgen.sample(4, format="jpg", overwrite=True)
+    assert files() == ["000000.png", "000002.jpg"]
+    Path("samples/000000.png").unlink()
+    latentgen.sample(4, format="jpg", overwrite=True)
+    assert Image.open("samples/000002.jpg").size == (28, 28)
+
+
 def test_labels_of_an_earlier_set_go_with_it(conditional, small):
     for latents in (False, True):
         latentgen.sample(5, latents=latents)
