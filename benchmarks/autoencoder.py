@@ -10,11 +10,11 @@ from torch.nn import functional
 
 import latentgen
 from benchmarks.report import table
-from latentgen.api import learn
+from latentgen.api.encoding import train
 from latentgen.config import parse_budget
-from latentgen.runtime import Stream
-from latentgen.training.autoencoder import AutoencoderStage
-from latentgen.training.stage import adam
+from latentgen.runtime.device import Stream
+from latentgen.training.stages.autoencoder import AutoencoderStage
+from latentgen.training.stages.contract import adam
 
 
 class Plain(AutoencoderStage):
@@ -40,7 +40,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for title, stage, share in (("latentgen", AutoencoderStage, 0.6), ("MSE and a mixture", Plain, 0.9)):
             work = Path(folder, title)
-            with patch.object(learn, "AutoencoderStage", stage):
+            with patch.object(train, "AutoencoderStage", stage):
                 encoded = latentgen.encode(options.images, workdir=work, time_limit=share * seconds)
             # `eval` fits the mixture. The other side's generator is only there for it to run.
             latentgen.fit(workdir=work, **({"steps": 3} if stage is Plain else {"time_limit": 0.4 * seconds}))

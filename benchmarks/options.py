@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from benchmarks.quality.judge import Judge
-from latentgen.api.workdir import Workdir
-from latentgen.runtime import Runtime
+from latentgen.runtime.device import Runtime
+from latentgen.workdir.folder import Workdir
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:

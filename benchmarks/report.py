@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import torch
 
-from latentgen.runtime import Runtime
+from latentgen.runtime.device import Runtime
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

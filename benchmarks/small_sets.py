@@ -12,13 +12,13 @@ from benchmarks.quality.contenders import CONTENDERS
 from benchmarks.quality.judge import Judge, copying
 from benchmarks.quality.trial import Trial
 from benchmarks.report import table
-from latentgen.api.workdir import Workdir
 from latentgen.config import Config
 from latentgen.evaluation.scores import Overlap
 from latentgen.images.pixels import to_image
 from latentgen.images.reader import Reader
 from latentgen.images.sources import open_source
 from latentgen.progress import silent
+from latentgen.workdir.folder import Workdir
 
 
 def small_row(parent: Workdir, judge: Judge, count: int, folder: Path) -> list[object]:

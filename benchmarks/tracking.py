@@ -10,15 +10,15 @@ from scipy.stats import spearmanr
 from benchmarks import options as shared
 from benchmarks.quality.judge import Judge
 from benchmarks.report import table
-from latentgen.api.dataset import Dataset
-from latentgen.api.verdict import read_metrics
+from latentgen.api.scoring.advice import read_metrics
 from latentgen.autoencoders import Builtin
 from latentgen.config import Config
 from latentgen.progress import silent
 from latentgen.training import recipes
 from latentgen.training.loop import Trainer
 from latentgen.training.plan import plan_generator
-from latentgen.training.stage import Stage
+from latentgen.training.stages.contract import Stage
+from latentgen.workdir.dataset import Dataset
 
 
 def row(whole: Dataset, judge: Judge, examples: int, steps: int | None) -> list[str]:

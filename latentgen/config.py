@@ -1,4 +1,4 @@
-"""Every default and limit. A `--config` file has one TOML table for each field of `Config`."""
+"""Limits on input, and the expert settings: a `--config` file has one table for each field of `Config`."""
 
 import difflib
 import math

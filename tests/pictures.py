@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from latentgen.api.workdir import Workdir
+from latentgen.workdir.folder import Workdir
 
 # An autoencoder that changes nothing, so that the cache shows which pixels were used.
 _IDENTITY = """import torch

@@ -8,9 +8,9 @@ import torch
 from torch.nn import functional
 
 import latentgen
-from latentgen import runtime
 from latentgen.autoencoders.timm import _area_means
-from latentgen.training.latents import Split
+from latentgen.runtime import device
+from latentgen.training.data import Examples
 
 
 @pytest.mark.parametrize(("sides", "grid"), [((7, 14), (4, 4)), ((2, 2), (8, 7)), ((16, 16), (8, 8))])
@@ -22,18 +22,18 @@ def test_pooling_for_mps_equals_area_interpolation(sides, grid):
 
 
 def test_draws_fit_in_32_bits(monkeypatch):
-    limits, indices = [], runtime.Stream.indices
+    limits, indices = [], device.Stream.indices
     monkeypatch.setattr(
-        runtime.Stream, "indices", lambda s, limit, n: limits.append(limit) or indices(s, limit, n)
+        device.Stream, "indices", lambda s, limit, n: limits.append(limit) or indices(s, limit, n)
     )
-    Split(torch.randn(9, 2), torch.arange(9) % 2).draw(runtime.Runtime.choose("cpu").stream(0), 4)
+    Examples(torch.randn(9, 2), torch.arange(9) % 2).draw(device.Runtime.choose("cpu").stream(0), 4)
     assert max(limits) < 2**31
 
 
 def test_fp32_on_cuda_turns_tf32_off(monkeypatch):
-    monkeypatch.setattr(runtime, "_device", torch.device)
+    monkeypatch.setattr(device, "_device", torch.device)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
-    runtime.Runtime.choose("cuda", "fp32")
+    device.Runtime.choose("cuda", "fp32")
     assert not torch.backends.cudnn.allow_tf32
 
 

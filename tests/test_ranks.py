@@ -11,9 +11,9 @@ import pytest
 import torch
 
 import latentgen
-from latentgen.api.workdir import Workdir
 from latentgen.cf import GaussianQueries, KeptQueries, LabelQueries, NeuralQueries, PaperQueries
-from latentgen.ranks import Ranks
+from latentgen.runtime.ranks import Ranks
+from latentgen.workdir.folder import Workdir
 
 SMALL = "[network]\nwidth = 32\nblocks = 2\nbatch = 64\n[cf]\nqueries = 32\n"
 

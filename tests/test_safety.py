@@ -14,13 +14,14 @@ import torch
 import latentgen
 from latentgen import InputError, LatentgenError
 from latentgen.progress import Advance, Notice
-from latentgen.training.flow import FlowStage
+from latentgen.training.stages.denoiser import FlowStage
 
 SCRIPT = """
 import os, random, signal, sys, threading, time
 import numpy, torch, torch._dynamo, torch_geometric.nn
 import latentgen
-from latentgen.api import encode, export, fit, ingest
+from latentgen.api import encode, export, fit
+from latentgen.api.encoding import ingest
 from latentgen.training import loop
 
 loop._CHECKPOINT_SECONDS, ingest._BATCHES_IN_SHARD = 0.05, 1

@@ -15,7 +15,7 @@ from benchmarks.quality.peers import flow, maf, mixture
 from benchmarks.quality.trial import Entry, Trial
 from latentgen.cf import KeptQueries, LabelQueries
 from latentgen.training import recipes
-from latentgen.training.match import MatchStage
+from latentgen.training.stages.match import MatchStage
 
 KeptQueries(2, 2)  # Imports torch_geometric, which no one contender should pay for.
 

@@ -9,13 +9,13 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
 from latentgen import autoencoders
-from latentgen.api.workdir import Workdir
 from latentgen.autoencoders.timm import pretrained_model
 from latentgen.evaluation.features import for_images
 from latentgen.evaluation.scores import Copying, Overlap, frechet_distance, nearest_distance
 from latentgen.images.pixels import to_bytes
 from latentgen.images.sheets import sheet_bytes
-from latentgen.runtime import Runtime
+from latentgen.runtime.device import Runtime
+from latentgen.workdir.folder import Workdir
 
 MODEL, SIDE = "resnet18.a1_in1k", 64
 

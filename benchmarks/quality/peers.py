@@ -13,13 +13,13 @@ from torch.nn import functional
 
 from benchmarks.quality.trial import Entry, Trial
 from latentgen.progress import silent
-from latentgen.runtime import Runtime, Stream, seeded
-from latentgen.training.flow import solve
-from latentgen.training.latents import Latents
+from latentgen.runtime.device import Runtime, Stream, seeded
+from latentgen.training.data import Latents
 from latentgen.training.loop import Trainer
 from latentgen.training.plan import plan_generator
 from latentgen.training.recipes import train_denoiser
-from latentgen.training.stage import Stage, adam
+from latentgen.training.stages.contract import Stage, adam
+from latentgen.training.stages.denoiser import solve
 
 
 def mixture(trial: Trial, components: int) -> list[Entry]:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor
 
-from latentgen.api.dataset import Dataset
-from latentgen.api.workdir import Workdir
 from latentgen.config import Config
 from latentgen.progress import Progress, silent
-from latentgen.runtime import Runtime
-from latentgen.training.latents import Latents
+from latentgen.runtime.device import Runtime
+from latentgen.training.data import Latents
+from latentgen.workdir.dataset import Dataset
+from latentgen.workdir.folder import Workdir
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.report import hardware, table
 from benchmarks.speed import commands, peers, steps
-from latentgen.runtime import Runtime
+from latentgen.runtime.device import Runtime
 
 PARTS = ("distance", "steps", "commands", "large", "folders", "photographs", "sd-vae")
 SIZES = ((512, 1024, 512), (256, 768, 256), (4096, 128, 1024))

@@ -16,7 +16,7 @@ from latentgen.images.pixels import ImageShape, to_signed
 from latentgen.images.reader import Reader, reading_threads
 from latentgen.images.sources import open_source
 from latentgen.progress import silent
-from latentgen.runtime import Runtime
+from latentgen.runtime.device import Runtime
 
 HEADER = ["Job", "Plain loop", "latentgen", "Gain", "Difference"]
 

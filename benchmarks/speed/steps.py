@@ -12,12 +12,12 @@ from benchmarks.speed.timing import milliseconds
 from latentgen.cf import cf_distance
 from latentgen.config import Config
 from latentgen.progress import silent
-from latentgen.runtime import Runtime
+from latentgen.runtime.device import Runtime
 from latentgen.training import recipes
-from latentgen.training.latents import Latents, Split
+from latentgen.training.data import Examples, Latents
 from latentgen.training.loop import Trainer
 from latentgen.training.plan import plan_generator
-from latentgen.training.stage import Stage
+from latentgen.training.stages.contract import Stage
 
 
 def complex_distance(x: torch.Tensor, y: torch.Tensor, queries: torch.Tensor) -> torch.Tensor:
@@ -64,7 +64,9 @@ def step_times(runtime: Runtime, tier: str, config: Config, optimizer: str = "gn
     timer, stream, times = StepTimer(runtime, 0, Path(), silent), runtime.stream(0, "steps"), {}
     for latent in ((128,), (4, 16, 16)):
         timer.times, plan = {}, plan_generator(latent, 24_000, tier, config.network, None)
-        data = Latents.normalise(Split(stream.normal(6000, *latent)), Split(stream.normal(200, *latent)))
+        data = Latents.normalise(
+            Examples(stream.normal(6000, *latent)), Examples(stream.normal(200, *latent))
+        )
         recipes.tuned(timer, data, plan, config, optimizer)
         times |= {f"{name}, {'x'.join(map(str, latent))}": value for name, value in timer.times.items()}
     return times

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 import latentgen
-from latentgen.runtime import Runtime
+from latentgen.runtime.device import Runtime
 
 
 def milliseconds(job: Callable[[], object], runtime: Runtime, calls: int = 8, rounds: int = 3) -> float:

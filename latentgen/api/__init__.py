@@ -1,1 +1,1 @@
-"""The operations behind the commands. Only this package knows the layout of a work folder."""
+"""The functions behind the commands, one to a file. `encoding` and `scoring` hold the parts of two."""

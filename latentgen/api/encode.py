@@ -10,20 +10,17 @@ from pathlib import Path
 import numpy as np
 
 from latentgen import tensorboard as events
-from latentgen.api import prepare, trust
-from latentgen.api.accounting import Account, account
-from latentgen.api.choice import BUILTIN, Choice
-from latentgen.api.continuing import continued
-from latentgen.api.ingest import encode_images
-from latentgen.api.labelling import FOLDERS, Found, find_labels, label
-from latentgen.api.latent_file import LatentFile
-from latentgen.api.learn import learn, pretrained_encoder, training_set
-from latentgen.api.opening import notice_cropping, open_images
-from latentgen.api.reconstruct import reconstruct
-from latentgen.api.runs import fit_again
-from latentgen.api.workdir import PathLike, Settings, Workdir
+from latentgen.api.encoding import frozen
+from latentgen.api.encoding.accounting import Account, account
+from latentgen.api.encoding.compatibility import continued
+from latentgen.api.encoding.ingest import encode_images
+from latentgen.api.encoding.labels import FOLDERS, Found, find_labels, label
+from latentgen.api.encoding.latent_file import LatentFile
+from latentgen.api.encoding.reconstruct import reconstruct
+from latentgen.api.encoding.source import notice_cropping, open_images
+from latentgen.api.encoding.spec import BUILTIN, Choice
+from latentgen.api.encoding.train import learn, pretrained_encoder, training_set
 from latentgen.autoencoders import Autoencoder
-from latentgen.cache import Cache
 from latentgen.config import (
     AutoencoderConfig,
     Config,
@@ -39,9 +36,13 @@ from latentgen.images.pixels import ImageShape
 from latentgen.images.reader import Reader, Skipped
 from latentgen.labels.columns import Asked
 from latentgen.progress import Notice, Progress, silent
-from latentgen.runtime import Runtime
-from latentgen.splits import Placement
+from latentgen.runtime.device import Runtime
 from latentgen.training.loop import Trainer
+from latentgen.workdir import trusted_code
+from latentgen.workdir.cache import Cache
+from latentgen.workdir.folder import PathLike, Settings, Workdir
+from latentgen.workdir.runs import fit_again
+from latentgen.workdir.splits import Placement
 
 
 @dataclass(frozen=True)
@@ -182,7 +183,7 @@ class _Job:
     keys: Sequence[bytes]
     trainer: Trainer
 
-    def settle(self, wanted: Settings, size: prepare.Size | None, tuning: AutoencoderConfig) -> Settings:
+    def settle(self, wanted: Settings, size: frozen.Size | None, tuning: AutoencoderConfig) -> Settings:
         """Check a used work folder's settings, or fix a new one's and its autoencoder."""
         work, choice, inputs, trainer = self.work, self.choice, self.inputs, self.trainer
         if work.started:
@@ -194,12 +195,12 @@ class _Job:
         work.autoencoder_file.unlink(missing_ok=True)  # A pretrained one that has encoded nothing.
         if isinstance(inputs, LatentFile):
             model = (
-                prepare.frozen_for_latents(choice, inputs.shape, trainer.progress)
+                frozen.frozen_for_latents(choice, inputs.shape, trainer.progress)
                 if wanted.autoencoder
                 else None
             )
         elif choice.kind in ("builtin", "timm"):
-            shape = prepare.builtin_shape(inputs, self.keys, size, trainer.runtime.tier)
+            shape = frozen.builtin_shape(inputs, self.keys, size, trainer.runtime.tier)
             work.save_settings(wanted)
             pretrained = pretrained_encoder(choice, shape, trainer.progress)
             images = training_set(inputs, self.keys, shape, trainer.runtime.tier, distinct=wanted.distinct)
@@ -207,7 +208,7 @@ class _Job:
             model = learn(choice, images, pretrained, trainer, tuning, steps, mirror=wanted.mirror)
             self.cache.save_placement(images.placement)  # What the autoencoder has seen stays in training.
         else:
-            model = prepare.frozen_for_images(choice, inputs, self.keys, size, trainer.runtime)
+            model = frozen.frozen_for_images(choice, inputs, self.keys, size, trainer.runtime)
         if model and isinstance(inputs, Reader):
             notice_cropping(inputs, self.keys, model.shape)
         wanted.image_shape = model.shape if model else None
@@ -273,7 +274,7 @@ class _Job:
 
     def _autoencoder(self, *, encoder: bool) -> Autoencoder:
         code = self.choice.spec if self.choice.kind == "local" else None
-        return trust.unseal(self.work.autoencoder(encoder=encoder), code)
+        return trusted_code.unseal(self.work.autoencoder(encoder=encoder), code)
 
 
 def _notice_straddling(placement: Placement, used: np.ndarray, progress: Progress) -> None:

@@ -5,20 +5,20 @@ from pathlib import Path
 from typing import Any
 
 from latentgen import storage
-from latentgen.api.compared import Compared
-from latentgen.api.judging import Judging
 from latentgen.api.load import from_workdir, with_code
 from latentgen.api.outputs import publish
-from latentgen.api.runs import finished_run
-from latentgen.api.verdict import Limit, read_metrics, verdict
-from latentgen.api.workdir import PathLike, Workdir
+from latentgen.api.scoring.advice import Limit, read_metrics, verdict
+from latentgen.api.scoring.inputs import Judging
+from latentgen.api.scoring.sets import Compared
 from latentgen.config import DEFAULT_FEATURES, MAX_SCORED, MIN_SCORED
 from latentgen.errors import GateMissed, InputError
 from latentgen.evaluation import report
 from latentgen.evaluation.comparison import Scores
 from latentgen.evaluation.features import INCEPTION, Features
 from latentgen.progress import Progress, silent
-from latentgen.runtime import Runtime
+from latentgen.runtime.device import Runtime
+from latentgen.workdir.folder import PathLike, Workdir
+from latentgen.workdir.runs import finished_run
 
 _ON_CPU, _ON_GPU = 1000, 10_000
 

@@ -7,14 +7,14 @@ from typing import get_args
 from latentgen import storage
 from latentgen.api.load import from_workdir, with_code
 from latentgen.api.outputs import check_free, publish
-from latentgen.api.runs import finished_run, fit_command
-from latentgen.api.workdir import PathLike, Workdir
 from latentgen.autoencoders import Local, Sealed
 from latentgen.config import DEFAULT_EXPORTS, MIN_CROWD, ExportFormat, check_choice
 from latentgen.errors import InputError, require
 from latentgen.progress import listing
-from latentgen.runtime import Runtime
-from latentgen.sampler import Sampler
+from latentgen.runtime.device import Runtime
+from latentgen.sampling.sampler import Sampler
+from latentgen.workdir.folder import PathLike, Workdir
+from latentgen.workdir.runs import finished_run, fit_command
 
 
 @dataclass(frozen=True)

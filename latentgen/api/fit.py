@@ -9,12 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import get_args
 
-from latentgen import sampler, storage
+from latentgen import storage
 from latentgen import tensorboard as events
-from latentgen.api import trust
-from latentgen.api.dataset import Dataset
-from latentgen.api.runs import Run, mark_latest, open_run, run_settings
-from latentgen.api.workdir import PathLike, Workdir
 from latentgen.autoencoders import Autoencoder, Builtin, Sealed
 from latentgen.config import Config, Optimizer, Recipe, check_choice, load_config, parse_budget
 from latentgen.errors import InputError, LatentgenError
@@ -23,15 +19,20 @@ from latentgen.images.pixels import to_bytes
 from latentgen.images.sheets import sheet_bytes
 from latentgen.labels import natural_order
 from latentgen.progress import Notice, Progress, silent
-from latentgen.runtime import Runtime, is_out_of_memory
-from latentgen.sampler import Sampler
+from latentgen.runtime.device import Runtime, is_out_of_memory
+from latentgen.sampling import sampler
+from latentgen.sampling.sampler import Sampler
 from latentgen.storage import Header
 from latentgen.training import recipes
 from latentgen.training.loop import Trainer
-from latentgen.training.match import MatchStage
 from latentgen.training.plan import plan_generator
-from latentgen.training.stage import Stage
-from latentgen.training.warm_start import WarmStartStage
+from latentgen.training.stages.contract import Stage
+from latentgen.training.stages.match import MatchStage
+from latentgen.training.stages.warm_start import WarmStartStage
+from latentgen.workdir import trusted_code
+from latentgen.workdir.dataset import Dataset
+from latentgen.workdir.folder import PathLike, Workdir
+from latentgen.workdir.runs import Run, mark_latest, open_run, run_settings
 
 
 @dataclass(frozen=True)
@@ -174,7 +175,7 @@ def _preview_decoder(work: Workdir) -> Autoencoder | None:
     """Training needs only the cache, so a local decoder whose code is out of reach just means no previews."""
     decoder = work.decoder()
     with suppress(InputError):
-        decoder = decoder and trust.unseal(decoder)
+        decoder = decoder and trusted_code.unseal(decoder)
     return None if isinstance(decoder, Sealed) else decoder
 
 

@@ -5,14 +5,15 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from latentgen import sampler, storage
+from latentgen import storage
 from latentgen.api.load import load
-from latentgen.api.runs import Run, all_runs, fit_again, latest_run
-from latentgen.api.workdir import PathLike, Workdir
 from latentgen.errors import InputError
 from latentgen.images.pixels import ImageShape
 from latentgen.labels import natural_order
+from latentgen.sampling import sampler
 from latentgen.storage import Header
+from latentgen.workdir.folder import PathLike, Workdir
+from latentgen.workdir.runs import Run, all_runs, fit_again, latest_run
 
 
 @dataclass(frozen=True)

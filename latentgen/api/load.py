@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from latentgen.api import trust
-from latentgen.api.runs import finished_run
-from latentgen.api.workdir import PathLike, Workdir
 from latentgen.autoencoders import Sealed
 from latentgen.errors import InputError
-from latentgen.runtime import Runtime
-from latentgen.sampler import Sampler, file_in
+from latentgen.runtime.device import Runtime
+from latentgen.sampling.sampler import Sampler, file_in
+from latentgen.workdir import trusted_code
+from latentgen.workdir.folder import PathLike, Workdir
+from latentgen.workdir.runs import finished_run
 
 
 def load(
@@ -46,7 +46,7 @@ def from_workdir(work: Workdir, name: str | None, runtime: Runtime) -> Sampler:
 def with_code(sampler: Sampler, spec: str | None, *, remembered: bool) -> Sampler:
     """Build a local decoder with the callable `spec`, or with the one that is `remembered` for it."""
     if isinstance(sealed := sampler.decoder, Sealed):
-        opened = trust.unseal(sealed, spec) if remembered else sealed.opened(spec) if spec else sealed
+        opened = trusted_code.unseal(sealed, spec) if remembered else sealed.opened(spec) if spec else sealed
         sampler.decoder = sampler.runtime.place(opened)
     elif spec:
         raise InputError("This sampler needs no code of yours to decode. Drop --autoencoder.")

@@ -7,9 +7,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from latentgen import storage
-from latentgen.api.workdir import MARKER
 from latentgen.errors import InputError
 from latentgen.images.sheets import SHEET_TAG, ends, is_tagged, read_tag
+from latentgen.workdir.folder import MARKER
 
 SAMPLE_NAME = re.compile(r"(\d{6}|[1-9]\d{6,})\.(png|jpg|webp|npy)")
 _SHEET_ENDING = "-sheet.png"

@@ -19,16 +19,16 @@ import numpy as np
 from latentgen import storage
 from latentgen.api.load import from_workdir, open_sampler, with_code
 from latentgen.api.outputs import SAMPLE_NAME, already_exists, beside, check_room, is_own_file, publish
-from latentgen.api.workdir import PathLike, Workdir
 from latentgen.config import DEFAULT_SAMPLES, MAX_ANIMATION_PIXELS, ImageFormat, check_choice, check_positive
-from latentgen.draws import Classes, Draws
 from latentgen.errors import InputError
 from latentgen.images import sheets
 from latentgen.images.pixels import to_bytes
 from latentgen.labels import natural_order
 from latentgen.progress import Advance, Notice, Progress, listing, silent
-from latentgen.runtime import Runtime
-from latentgen.sampler import Sampler
+from latentgen.runtime.device import Runtime
+from latentgen.sampling.draws import Classes, Draws
+from latentgen.sampling.sampler import Sampler
+from latentgen.workdir.folder import PathLike, Workdir
 
 _ON_SHEET, _IN_CLASS_ROW, _CLASS_ROWS, _SEARCHED_FOR_ROWS = 64, 8, 32, 512
 _FRAMES, _MEASURED = 8, 4

@@ -16,7 +16,7 @@ from latentgen.config import MAX_DECODED_SIDE
 from latentgen.errors import LatentgenError
 from latentgen.images.pixels import ImageShape
 from latentgen.networks.empty import within_weights
-from latentgen.runtime import Runtime, is_out_of_memory
+from latentgen.runtime.device import Runtime, is_out_of_memory
 from latentgen.storage import Header
 
 __all__ = [

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from latentgen.config import Range
 from latentgen.images.pixels import ImageShape
-from latentgen.runtime import batch_scale
+from latentgen.runtime.device import batch_scale
 from latentgen.storage import Header
 
 SIGNED: Range = (-1, 1)

@@ -17,7 +17,7 @@ from latentgen.autoencoders.contract import Autoencoder
 from latentgen.errors import InputError
 from latentgen.images.pixels import ImageShape
 from latentgen.progress import first_line
-from latentgen.runtime import seeded
+from latentgen.runtime.device import seeded
 from latentgen.storage import Header
 
 _CALLABLE = re.compile(r"(?P<where>.+\.py|(?!timm:)\w+(\.\w+)*):(?P<name>\w+(\.\w+)*)")

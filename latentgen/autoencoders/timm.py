@@ -39,8 +39,8 @@ class Timm(Builtin):
             layers += [nn.Conv2d(width, width, 3, 2, 1), Residual(width, 1)]
         self.encoder = nn.Sequential(*layers)
 
-    def make_backbone(self, model: Any = None) -> "Backbone":
-        return Backbone(self.config["backbone"], latent_grid(self.shape), model)
+    def make_backbone(self, model: Any = None) -> "FrozenLayers":
+        return FrozenLayers(self.config["backbone"], latent_grid(self.shape), model)
 
     def _encode(self, images: Tensor) -> Tensor:
         return self.reduce(self.backbone(images))
@@ -50,7 +50,7 @@ class Timm(Builtin):
         self.backbone = nn.Identity()
 
 
-class Backbone(nn.Module):
+class FrozenLayers(nn.Module):
     """Images to the leading principal components of three of a model's layers, on one `grid`."""
 
     mean: Tensor
@@ -110,7 +110,7 @@ def pretrained_model(spec: str, option: str) -> Any:
 
 
 def fetch(spec: str, shape: ImageShape, grid: tuple[int, int]) -> tuple[Any, Header]:
-    """The pretrained model, and what `Backbone` needs to know of it."""
+    """The pretrained model, and what `FrozenLayers` needs to know of it."""
     import timm
 
     model = pretrained_model(spec, "--autoencoder")

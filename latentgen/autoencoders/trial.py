@@ -11,7 +11,7 @@ from latentgen.autoencoders.local import Local, tensor_in
 from latentgen.config import MAX_LATENT_SIZE, Range
 from latentgen.errors import InputError
 from latentgen.progress import Notice, Progress
-from latentgen.runtime import Runtime
+from latentgen.runtime.device import Runtime
 
 _RANGES: tuple[Range, ...] = ((-1, 1), (0, 1), (0, 255))
 _PRECISION = 0.03

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from latentgen.cf.distance import ECF, Turns, cf_gap, ecf_pair
 from latentgen.cf.labels import LabelPair, LabelQueries
-from latentgen.ranks import SOLO, Ranks
+from latentgen.runtime.ranks import SOLO, Ranks
 
 
 class QueryOptimizer(nn.Module, ABC):

@@ -16,7 +16,7 @@ from latentgen.config import DEFAULT_FEATURES
 from latentgen.errors import LatentgenError, require
 from latentgen.images.pixels import ImageShape
 from latentgen.progress import first_line
-from latentgen.runtime import Runtime
+from latentgen.runtime.device import Runtime
 
 INCEPTION = "inception"
 _DINO_REPOSITORY, _DINO_PATCH = "facebook/dinov2-small", 14

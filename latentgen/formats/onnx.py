@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from latentgen.errors import LatentgenError
 from latentgen.progress import first_line
-from latentgen.sampler import Sampler
+from latentgen.sampling.sampler import Sampler
 
 _LEAST_DECIBELS = 40
 

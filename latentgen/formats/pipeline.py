@@ -9,10 +9,10 @@ from diffusers import DiffusionPipeline, ImagePipelineOutput, ModelMixin
 from torch import Tensor
 
 from latentgen import storage
-from latentgen.draws import Classes
 from latentgen.labels import natural_order
-from latentgen.runtime import Runtime
-from latentgen.sampler import IN_PIPELINE, Sampler
+from latentgen.runtime.device import Runtime
+from latentgen.sampling.draws import Classes
+from latentgen.sampling.sampler import IN_PIPELINE, Sampler
 
 _WEIGHTS = IN_PIPELINE.name
 _MODULE = """from latentgen.formats import pipeline

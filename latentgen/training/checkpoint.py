@@ -9,7 +9,7 @@ from torch import Tensor
 
 from latentgen import storage
 from latentgen.errors import InputError
-from latentgen.training.stage import Stage
+from latentgen.training.stages.contract import Stage
 
 _KIND = "checkpoint"
 

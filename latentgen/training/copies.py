@@ -9,7 +9,7 @@ from torch import Tensor
 
 from latentgen.config import MIN_CROWD
 from latentgen.evaluation.scores import Copying, nearest_distance
-from latentgen.training.latents import Latents, Split
+from latentgen.training.data import Examples, Latents
 
 # Both samples and unseen latents meet the same fair part of a larger training set.
 _CHECKED, _SEARCHED = 1024, 100_000
@@ -53,7 +53,7 @@ class CopyCheck:
         cautious = replace(copying, novelty=copying.novelty / (1 + self.doubt))
         return cautious.violation(math.prod(self.data.shape))
 
-    def _unseen(self, seen: Split, held_out: Split) -> Tensor:
+    def _unseen(self, seen: Examples, held_out: Examples) -> Tensor:
         """A small validation split cannot place the 1st percentile, so training latents also stand in as
         unseen ones. Each is measured against other families alone, or near-copies would set the bar."""
         train, distances = self.data.train[:_SEARCHED], []

@@ -12,11 +12,11 @@ import torch
 from latentgen.config import LONG_JOB_SECONDS
 from latentgen.errors import LatentgenError
 from latentgen.progress import Advance, Notice, Progress, duration
-from latentgen.ranks import RankLost
-from latentgen.runtime import Runtime
-from latentgen.signals import deferred_signals
+from latentgen.runtime.device import Runtime
+from latentgen.runtime.ranks import RankLost
+from latentgen.runtime.signals import deferred_signals
 from latentgen.training.checkpoint import Checkpoint, Position
-from latentgen.training.stage import Stage
+from latentgen.training.stages.contract import Stage
 
 _CHECKPOINT_SECONDS = 30
 _LOG_LINES = 40

@@ -20,16 +20,16 @@ from latentgen.config import Config, Optimizer
 from latentgen.networks.backbones import Backbone
 from latentgen.networks.execution import Execution
 from latentgen.networks.generator import Generator
-from latentgen.runtime import seeded
-from latentgen.training.flow import FlowStage
-from latentgen.training.latents import Latents
+from latentgen.runtime.device import seeded
+from latentgen.training.data import Latents
 from latentgen.training.loop import Trainer
-from latentgen.training.match import MatchStage
 from latentgen.training.plan import GeneratorPlan
 from latentgen.training.selection import Selection
-from latentgen.training.texture import Texture
-from latentgen.training.view import View
-from latentgen.training.warm_start import WarmStartStage
+from latentgen.training.stages.denoiser import FlowStage
+from latentgen.training.stages.match import MatchStage
+from latentgen.training.stages.warm_start import WarmStartStage
+from latentgen.training.views.denoiser import View
+from latentgen.training.views.texture import Texture
 
 
 def tuned(

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 
 from latentgen.evaluation.scores import Copying, energy_distance
 from latentgen.networks.generator import Generator
-from latentgen.runtime import Runtime, Stream
+from latentgen.runtime.device import Runtime, Stream
 from latentgen.training.copies import CopyCheck
-from latentgen.training.latents import Latents, Split
-from latentgen.training.texture import Texture
+from latentgen.training.data import Examples, Latents
+from latentgen.training.views.texture import Texture
 
 Features = Callable[[Tensor, Tensor | None, Stream], list[Tensor]]
 _ORIGINS = ("gaussian", "warm-start", "match", "paper")
@@ -75,7 +75,7 @@ class Selection(nn.Module):
     @torch.no_grad()
     def consider(self, generator: Generator, origin: str) -> dict[str, float]:
         samples = self.draw(generator, self.count, self.labels)
-        tables = self._tables(Split(samples, self.labels), "samples")
+        tables = self._tables(Examples(samples, self.labels), "samples")
         pairs = (pair for reference in self.references for pair in zip(tables, reference, strict=True))
         score = sum(energy_distance(*pair) for pair in pairs) / len(self.references)
         copying = self.copies.measure(samples, lambda labels: self.draw(generator, len(labels), labels))
@@ -89,12 +89,12 @@ class Selection(nn.Module):
 
     @torch.no_grad()
     def draw(self, generator: Generator, count: int, labels: Tensor | None) -> Tensor:
-        noise = Split(self.runtime.stream(0, "selection").normal(count, *self.data.shape), labels)
+        noise = Examples(self.runtime.stream(0, "selection").normal(count, *self.data.shape), labels)
         with self.runtime.autocast():
             return torch.cat([generator(part.latents, part.labels) for part in self._batches(noise)])
 
     @torch.no_grad()
-    def _tables(self, split: Split, name: str) -> list[Tensor]:
+    def _tables(self, split: Examples, name: str) -> list[Tensor]:
         stream = self.runtime.stream(0, "selection", name)
         with self.runtime.autocast():
             batches = [self.features(part.latents, part.labels, stream) for part in self._batches(split)]
@@ -105,5 +105,5 @@ class Selection(nn.Module):
                 joined.append(torch.cat([self.texture(part) for part in parts]))
         return [rows[:: max(1, len(rows) // _SCORE_ROWS)] for rows in joined]
 
-    def _batches(self, split: Split) -> list[Split]:
+    def _batches(self, split: Examples) -> list[Examples]:
         return [split[start : start + self.batch] for start in range(0, len(split), self.batch)]

@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 
 import latentgen
 from latentgen import InputError
-from latentgen.api.workdir import Workdir
+from latentgen.workdir.folder import Workdir
 
 DEVICES = [
     "cpu",

@@ -10,9 +10,9 @@ from PIL import Image
 
 import latentgen
 from latentgen import InputError
-from latentgen.api.workdir import Workdir
 from latentgen.progress import Advance
-from latentgen.splits import SPLITS
+from latentgen.workdir.folder import Workdir
+from latentgen.workdir.splits import SPLITS
 
 
 @pytest.fixture
@@ -202,7 +202,7 @@ def test_interrupted_encoding_continues(photos, encode, monkeypatch):
         if isinstance(event, Advance) and event.task == "Encoding" and event.count > 64:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("latentgen.api.ingest._BATCHES_IN_SHARD", 1)
+    monkeypatch.setattr("latentgen.api.encoding.ingest._BATCHES_IN_SHARD", 1)
     with pytest.raises(KeyboardInterrupt):
         encode(progress=interrupt)
     assert encode().encoded == 120 - 64

@@ -11,9 +11,9 @@ import torch
 
 import latentgen
 from latentgen import GateMissed, InputError, storage
-from latentgen.api.workdir import Workdir
 from latentgen.networks.generator import Generator
 from latentgen.progress import Advance
+from latentgen.workdir.folder import Workdir
 
 
 @pytest.fixture

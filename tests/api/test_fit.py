@@ -8,11 +8,11 @@ import torch
 
 import latentgen
 from latentgen import InputError, LatentgenError
-from latentgen.api.dataset import Dataset
-from latentgen.api.workdir import Workdir
 from latentgen.config import NetworkConfig
 from latentgen.progress import Advance
-from latentgen.runtime import Runtime
+from latentgen.runtime.device import Runtime
+from latentgen.workdir.dataset import Dataset
+from latentgen.workdir.folder import Workdir
 
 
 @pytest.fixture

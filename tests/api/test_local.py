@@ -9,7 +9,7 @@ from torch.nn import functional
 
 import latentgen
 from latentgen import InputError
-from latentgen.api.workdir import Workdir
+from latentgen.workdir.folder import Workdir
 
 TEMPLATE = """
 from pathlib import Path

@@ -13,7 +13,7 @@ from PIL import Image
 
 import latentgen
 from latentgen import InputError, storage
-from latentgen.api.workdir import Workdir
+from latentgen.workdir.folder import Workdir
 
 
 def listed(path="samples-labels.jsonl"):

@@ -9,14 +9,14 @@ import torch
 
 import latentgen
 from latentgen import InputError
-from latentgen.api.dataset import Dataset
-from latentgen.api.workdir import Workdir
 from latentgen.networks.backbones import Architecture
 from latentgen.networks.generator import Generator
 from latentgen.networks.normaliser import Normaliser
-from latentgen.runtime import Runtime
+from latentgen.runtime.device import Runtime
 from latentgen.training.copies import CopyCheck
-from latentgen.training.latents import Latents, Split
+from latentgen.training.data import Examples, Latents
+from latentgen.workdir.dataset import Dataset
+from latentgen.workdir.folder import Workdir
 from tests.pictures import burst, write
 
 CPU = Runtime.choose("cpu", "fp32")
@@ -50,7 +50,7 @@ def jittered(centres, copies):
 
 def test_fits_check_sees_copies_among_near_copies_even_across_splits():
     centres = torch.randn(60, 32)
-    splits = (Split(jittered(centres, n), None, torch.arange(60).repeat_interleave(n)) for n in (5, 1))
+    splits = (Examples(jittered(centres, n), None, torch.arange(60).repeat_interleave(n)) for n in (5, 1))
     data = Latents.normalise(*splits)
     check = CopyCheck(data)
     assert check.measure(data.normaliser(jittered(centres, 9)), None).copy_rate > 0.9
@@ -59,7 +59,7 @@ def test_fits_check_sees_copies_among_near_copies_even_across_splits():
 
 def test_fits_check_sees_the_smallest_class_being_copied():
     labels = (torch.arange(1000) < 6).long()
-    splits = Split(torch.randn(1000, 32), labels), Split(torch.randn(100, 32), labels[-100:])
+    splits = Examples(torch.randn(1000, 32), labels), Examples(torch.randn(100, 32), labels[-100:])
     check = CopyCheck(data := Latents.normalise(*splits, {"common": 994, "rare": 6}))
     for rare, copies in ((jittered(data.train.latents[:6], 171), True), (torch.randn(1024, 32), False)):
         assert (
@@ -73,7 +73,7 @@ def test_evals_gate_sees_a_generator_that_returns_its_near_copies(small, monkeyp
     latentgen.fit(steps=30, config=small)
     latentgen.evaluate(max_copy_rate=0.03)
     monkeypatch.setattr(
-        "latentgen.sampler.Sampler.latent_batches", lambda _, n, draws: [jittered(centres, n // 100)]
+        "latentgen.sampling.sampler.Sampler.latent_batches", lambda _, n, draws: [jittered(centres, n // 100)]
     )
     with pytest.raises(latentgen.GateMissed, match=r"copy rate 0.[789]"):
         latentgen.evaluate(max_copy_rate=0.03)
@@ -82,7 +82,7 @@ def test_evals_gate_sees_a_generator_that_returns_its_near_copies(small, monkeyp
 @pytest.mark.parametrize("labels", [None, torch.arange(200) % 2 * (torch.arange(200) >= 100)])
 def test_a_long_burst_is_drawn_as_often_as_any_other_example(labels):
     rows = torch.arange(200)
-    drawn, _ = Split(rows[:, None].float(), labels, rows.clamp(min=99)).draw(CPU.stream(0), 20_000)
+    drawn, _ = Examples(rows[:, None].float(), labels, rows.clamp(min=99)).draw(CPU.stream(0), 20_000)
     assert (drawn < 100).float().mean() == pytest.approx(0.01, abs=0.003)
     assert len(drawn[drawn < 100].unique()) > 70
 

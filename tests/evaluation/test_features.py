@@ -3,7 +3,7 @@ import torch
 
 from latentgen.evaluation.features import Features
 from latentgen.images.pixels import ImageShape
-from latentgen.runtime import Runtime
+from latentgen.runtime.device import Runtime
 
 
 def test_dinov2_features_are_those_of_the_published_model(download, clothes):

@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 from latentgen.images import families
-from latentgen.splits import Rows, place
+from latentgen.workdir.splits import Rows, place
 from tests.pictures import burst, picture
 
 

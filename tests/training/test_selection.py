@@ -2,8 +2,8 @@ import torch
 
 from latentgen.networks.backbones import Architecture
 from latentgen.networks.generator import Generator
-from latentgen.runtime import Runtime
-from latentgen.training.latents import Latents, Split
+from latentgen.runtime.device import Runtime
+from latentgen.training.data import Examples, Latents
 from latentgen.training.selection import Selection
 
 
@@ -12,7 +12,7 @@ def two_clusters(count):
 
 
 def test_a_better_generator_is_kept_but_never_a_worse_or_copying_one():
-    data = Latents.normalise(Split(two_clusters(400)), Split(two_clusters(400)))
+    data = Latents.normalise(Examples(two_clusters(400)), Examples(two_clusters(400)))
     generator = Generator.around(Architecture((8,), 8, 1, 0), data.train.latents)
     selection = Selection(generator, data, lambda latents, *_: [latents], 128, Runtime.choose("cpu", "fp32"))
 

@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch import nn
 
-from latentgen.training.shampoo import Shampoo
-from latentgen.training.stage import adam
+from latentgen.training.optim.shampoo import Shampoo
+from latentgen.training.stages.contract import adam
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

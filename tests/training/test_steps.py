@@ -13,14 +13,14 @@ from latentgen.autoencoders import Builtin
 from latentgen.images.pixels import ImageShape
 from latentgen.networks.backbones import Architecture
 from latentgen.progress import silent
-from latentgen.runtime import Runtime, Stream, seeded
+from latentgen.runtime.device import Runtime, Stream, seeded
 from latentgen.training import recipes
-from latentgen.training.autoencoder import AutoencoderStage
-from latentgen.training.latents import Latents, Split
+from latentgen.training.data import Examples, Latents
 from latentgen.training.loop import Trainer
-from latentgen.training.muon import orthogonalise
+from latentgen.training.optim.muon import orthogonalise
 from latentgen.training.plan import plan_autoencoder, plan_generator
-from latentgen.training.view import Whitening
+from latentgen.training.stages.autoencoder import AutoencoderStage
+from latentgen.training.views.denoiser import Whitening
 
 CLASSES = {"a": 50, "b": 50}
 DEVICES = [
@@ -70,7 +70,9 @@ class Watcher(Trainer):
 def test_generator_steps_never_wait_for_the_device(device, shape, recipe, stages, optimizer, classes, small):
     watcher = Watcher(Runtime.choose(device), 0, Path(), silent)
     labels = torch.arange(100, device=device) % 2 if classes else None
-    data = Latents.normalise(*(Split(x, labels) for x in torch.randn(2, 100, *shape, device=device)), classes)
+    data = Latents.normalise(
+        *(Examples(x, labels) for x in torch.randn(2, 100, *shape, device=device)), classes
+    )
     plan = plan_generator(shape, 100, "cuda", small.network, None, len(classes), decoding=1)
     decoder = Builtin(ImageShape(3, 20, 30), {"width": 8, "latent_size": shape[0]})
     recipe(watcher, data, plan, small, optimizer, *[decoder][: recipe is recipes.tuned])
@@ -113,7 +115,7 @@ class Recorder(Trainer):
 
 @pytest.mark.parametrize("shape", [(6,), (2, 8, 12)])
 def test_a_batch_in_parts_has_the_gradient_of_the_whole(shape, small):
-    data, found = Latents.normalise(*map(Split, torch.randn(2, 100, *shape))), []
+    data, found = Latents.normalise(*map(Examples, torch.randn(2, 100, *shape))), []
     for parts in (1, 3):
         recorder = Recorder(Runtime.choose("cpu", "fp32"), 0, Path(), silent)
         found.append(recorder.__dict__.setdefault("gradients", []))
@@ -138,7 +140,7 @@ class Elsewhere(Trainer):
     def train(self, stage, steps, time_share=1.0):
         there = copy.deepcopy(stage).to("meta")
         holder = getattr(there, "selection", there)
-        holder.data.train = Split(holder.data.train.latents.to("meta"))
+        holder.data.train = Examples(holder.data.train.latents.to("meta"))
         if view := getattr(holder, "features", None):
             view.denoiser.to("meta")
             view.whitenings = [Whitening(*(t.to("meta") for t in vars(w).values())) for w in view.whitenings]
@@ -153,7 +155,7 @@ def test_a_step_makes_every_tensor_on_its_own_device(shape, small, monkeypatch):
     monkeypatch.setattr(torch, "autocast", lambda kind, *rest, **options: autocast("cpu", *rest, **options))
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda kind: False)
     data, trainer = (
-        Latents.normalise(*map(Split, torch.randn(2, 100, *shape))),
+        Latents.normalise(*map(Examples, torch.randn(2, 100, *shape))),
         Elsewhere(Runtime.choose("cpu", "fp32"), 0, Path(), silent),
     )
     recipes.tuned(trainer, data, plan_generator(shape, 100, "cpu", small.network, None), small, "gnn")

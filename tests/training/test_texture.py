@@ -6,17 +6,17 @@ import torch
 from torch.nn import functional
 
 import latentgen
-from latentgen.api.dataset import Dataset
-from latentgen.api.workdir import Workdir
 from latentgen.autoencoders import Builtin
 from latentgen.config import NetworkConfig
 from latentgen.images.pixels import ImageShape
 from latentgen.networks.generator import Generator
-from latentgen.runtime import Runtime
-from latentgen.training.latents import Latents, Split
+from latentgen.runtime.device import Runtime
+from latentgen.training.data import Examples, Latents
 from latentgen.training.plan import plan_generator
 from latentgen.training.selection import Selection
-from latentgen.training.texture import Texture
+from latentgen.training.views.texture import Texture
+from latentgen.workdir.dataset import Dataset
+from latentgen.workdir.folder import Workdir
 
 RUNTIME = Runtime.choose("cpu", "fp32")
 
@@ -54,7 +54,7 @@ def test_the_held_out_score_sees_texture(encoded, small):
 def test_tiny_or_blank_images_give_finite_gradients(shape, flat):
     decoder = Builtin(shape, {"width": 8, "latent_size": 4}).requires_grad_(False)
     decoder.from_latent.weight.mul_(not flat)
-    data = Latents.normalise(*map(Split, torch.randn(2, 40, 4)))
+    data = Latents.normalise(*map(Examples, torch.randn(2, 40, 4)))
     latents = torch.randn(5, 4, requires_grad=True)
     Texture(decoder, data, 4, 40, RUNTIME)(latents).square().sum().backward()
     assert latents.grad.isfinite().all()

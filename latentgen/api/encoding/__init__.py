@@ -1,0 +1,1 @@
+"""The parts of `encode`: choosing or training an autoencoder, and filling the cache."""

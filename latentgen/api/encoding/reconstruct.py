@@ -1,0 +1,37 @@
+"""How well the autoencoder reproduces held-out images, which bounds how good any sample can look."""
+
+import numpy as np
+import torch
+
+from latentgen import autoencoders, storage
+from latentgen.images.pixels import to_bytes
+from latentgen.images.reader import Reader
+from latentgen.images.sheets import sheet_bytes
+from latentgen.runtime.device import Runtime
+from latentgen.workdir.cache import Cache
+from latentgen.workdir.folder import Workdir
+
+_COLUMNS, _MOST_SHOWN = 8, 32
+
+
+def reconstruct(
+    work: Workdir, decoder: autoencoders.Autoencoder, cache: Cache, reader: Reader, runtime: Runtime
+) -> float:
+    """Write rows of originals, each above its reconstructions, and return their PSNR in dB."""
+    decoder = runtime.place(decoder)
+    available = cache.selected("validation") or cache.selected("train") or cache.selected("test")
+    keys, originals = reader.read(
+        available[: max(_COLUMNS, min(128, 2 * decoder.batch_size()))], decoder.shape
+    )
+    copies = to_bytes(autoencoders.decode(decoder, cache.gather(keys)[:, 0], runtime))
+
+    columns = min(_COLUMNS, len(keys))
+    shown = min(_MOST_SHOWN, len(keys)) // columns * columns
+    rows = np.stack(
+        [images[:shown].reshape(-1, columns, *images.shape[1:]) for images in (originals, copies)], 1
+    )
+    storage.write_bytes(
+        work.reconstructions, sheet_bytes(rows.reshape(-1, *copies.shape[1:]), "reconstructions", columns)
+    )
+    error = torch.from_numpy(originals).float().sub(torch.from_numpy(copies)).square().mean()
+    return round(float(10 * torch.log10(255**2 / error.clamp(min=1e-5))), 2)

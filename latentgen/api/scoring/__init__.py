@@ -1,0 +1,1 @@
+"""The parts of `eval`: what is compared, and the advice that follows."""

@@ -1,0 +1,1 @@
+"""The machine: its device, the processes that share a job, and signals."""

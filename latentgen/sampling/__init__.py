@@ -1,0 +1,1 @@
+"""From a seed to images, with a trained generator."""

@@ -1,0 +1,190 @@
+"""Noise to latents to images. Previews, `sample` and `export` all go through this one class."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from latentgen import autoencoders, storage
+from latentgen.config import check_positive
+from latentgen.errors import InputError, LatentgenError
+from latentgen.labels import natural_order
+from latentgen.networks.backbones import Architecture
+from latentgen.networks.empty import within_weights
+from latentgen.networks.generator import Generator
+from latentgen.networks.normaliser import Normaliser
+from latentgen.runtime.device import Runtime
+from latentgen.sampling.draws import Classes, Draws
+from latentgen.storage import Header
+
+KIND = "sampler"
+IN_PIPELINE = Path("model/sampler.safetensors")
+_BLOCK = 64
+
+
+class Sampler:
+    """A trained generator, its normaliser and, unless it makes only latents, a decoder.
+
+    Image i of a seed has its own noise, and is always computed at the same place in a batch of the same
+    size. It is therefore the same however many are asked for. `classes` gives the size of each class that
+    a conditional generator knows.
+    """
+
+    def __init__(
+        self,
+        generator: Generator,
+        normaliser: Normaliser,
+        decoder: autoencoders.Autoencoder | None,
+        runtime: Runtime,
+        training: Header,
+        classes: Mapping[str, int] | None = None,
+    ) -> None:
+        self.generator, self.normaliser = runtime.place(generator), normaliser.to(runtime.device)
+        self.decoder = decoder and runtime.place(decoder)
+        self.runtime, self.training, self.classes = runtime, training, dict(classes or {})
+
+    @property
+    def latent_shape(self) -> tuple[int, ...]:
+        return self.generator.architecture.shape
+
+    def sample(self, n: int, seed: int = 0, *, classes: Classes = None, truncation: float = 1.0) -> Tensor:
+        """Return `n` images as float32 (n, C, H, W) in [0, 1], on the CPU. They take `classes` in turn."""
+        batches = self.image_batches(n, self.draws(seed, classes, truncation))
+        return torch.cat([batch.cpu() for _, batch in batches])
+
+    def latents(self, n: int, seed: int = 0, *, classes: Classes = None, truncation: float = 1.0) -> Tensor:
+        """Return `n` latents in the autoencoder's own units, on the CPU."""
+        batches = self.latent_batches(n, self.draws(seed, classes, truncation))
+        return torch.cat([batch.cpu() for batch in batches])
+
+    def sort_classes(self) -> "Sampler":
+        """Number the classes in sorted order, as users see them. Each class's images stay as they are."""
+        numbers = {name: number for number, name in enumerate(self.classes)}
+        self.classes = {name: self.classes[name] for name in sorted(numbers, key=natural_order)}
+        self.generator.renumber([numbers[name] for name in self.classes])
+        return self
+
+    def draws(
+        self, seed: int = 0, classes: Classes = None, truncation: float = 1.0, frames: int | None = None
+    ) -> Draws:
+        return Draws(self.latent_shape, self.classes, seed, classes, truncation, frames)
+
+    def latent_batches(self, n: int, draws: Draws) -> Iterator[Tensor]:
+        check_positive("-n", n)
+        for start in range(0, n, _BLOCK):
+            yield self._generate(draws, start, _BLOCK)[: n - start]
+
+    def image_batches(self, n: int, draws: Draws) -> Iterator[tuple[int, Tensor]]:
+        """This rank's batches, each with the index of its first image."""
+        check_positive("-n", n)
+        ranks = self.runtime.ranks
+        size = ranks.least(self.required_decoder().batch_size())  # Ranks take turns, in batches of one size.
+        block, first, latents = size * max(1, _BLOCK // size), -1, torch.empty(0)
+        for start in range(ranks.rank * size, n, ranks.world * size):
+            if first != start - start % block:
+                latents = self._generate(draws, first := start - start % block, block)
+            yield start, self.decode(latents[start - first :][:size])[: n - start]
+
+    def decode(self, latents: Tensor) -> Tensor:
+        """Latents in the autoencoder's own units to images in [0, 1]."""
+        return autoencoders.decode(self.required_decoder(), latents, self.runtime)
+
+    def required_decoder(self) -> autoencoders.Autoencoder:
+        if self.decoder is None:
+            raise InputError(
+                "This sampler has no decoder, because its latents were imported without --autoencoder. "
+                "Run `latentgen sample --latents`."
+            )
+        return self.decoder
+
+    def to_bytes(self, *, decoder: bool = True, half: bool = False) -> bytes:
+        """`half` stores weight matrices as float16, wherever they fit its range."""
+        return storage.pack_tensors(KIND, *self._stored(decoder=decoder, half=half))
+
+    def identity(self) -> str:
+        """A hash of the generator, by which its contact sheets are known."""
+        data = storage.pack_tensors(KIND, *self._stored(decoder=False, half=False), summed=False)
+        return hashlib.sha256(data).hexdigest()[:16]
+
+    def _stored(self, *, decoder: bool, half: bool) -> tuple[Header, dict[str, Tensor]]:
+        tensors = storage.with_prefix("generator", self.generator.state_dict())
+        sizes = {
+            name: size for name, size in asdict(self.generator.architecture).items() if name != "classes"
+        }
+        header: Header = {
+            "generator": {**sizes, "dense": self.generator.dense},
+            "decoder": None,
+            "training": self.training,
+        } | ({"classes": list(self.classes.items())} if self.classes else {})
+        if decoder and self.decoder:
+            header["decoder"] = autoencoders.describe(self.decoder)
+            tensors |= storage.with_prefix("decoder", self.decoder.stored())
+        if half:
+            tensors = {name: _halved(tensor) for name, tensor in tensors.items()}
+        tensors |= storage.with_prefix("normaliser", self.normaliser.state_dict())
+        return header, tensors
+
+    @classmethod
+    def from_file(
+        cls, path: Path, runtime: Runtime, decoder: autoencoders.Autoencoder | None = None
+    ) -> "Sampler":
+        """Open a sampler. `decoder` serves if the file has none."""
+        header, tensors = storage.read_tensors(path := file_in(path), KIND, verify=True)
+        try:
+            classes = dict(header.get("classes", ()))
+            if not all(
+                isinstance(name, str) and type(n) is int and 0 < n < 2**40 for name, n in classes.items()
+            ):
+                raise ValueError("a class without a name or a size")
+            with within_weights(len(tensors)):
+                generator, normaliser = _rebuild(header["generator"], len(classes), tensors)
+            if header["decoder"]:
+                weights = storage.under_prefix("decoder", tensors)
+                decoder = autoencoders.rebuild(header["decoder"], weights, encoder=False)
+                autoencoders.check_decodes(decoder, generator.architecture.shape)
+            training = dict(header["training"])
+        except InputError:
+            raise
+        except Exception as error:  # A wrong size can fail anywhere in a network's constructor.
+            raise InputError(f"The weights in {path} do not match its header. Export it again.") from error
+        return cls(generator, normaliser, decoder, runtime, training, classes)
+
+    @torch.no_grad()
+    def _generate(self, draws: Draws, start: int, count: int) -> Tensor:
+        parts = draws.block(start, count)
+        inputs = (None if part is None else torch.from_numpy(part).to(self.runtime.device) for part in parts)
+        # One pass is cheap, so it stays in float32 and its latents agree across devices.
+        latents = self.normaliser.restore(self.generator(*inputs))
+        if not latents.isfinite().all():
+            raise LatentgenError("The generator gave NaN or infinite latents. Run `latentgen fit --restart`.")
+        return latents
+
+
+def file_in(path: Path) -> Path:
+    """The sampler in an exported pipeline's folder, or else the path itself."""
+    return path / IN_PIPELINE if (path / IN_PIPELINE).is_file() else path
+
+
+def _halved(tensor: Tensor) -> Tensor:
+    fits = (
+        tensor.is_floating_point() and tensor.ndim > 1 and tensor.numel() and 1e-3 < tensor.abs().max() < 6e4
+    )
+    return tensor.half() if fits else tensor
+
+
+def _rebuild(
+    description: Header, classes: int, tensors: Mapping[str, Tensor]
+) -> tuple[Generator, Normaliser]:
+    sizes = {**description, "shape": tuple(description["shape"]), "classes": classes}
+    if sizes["shape"] != tensors["normaliser.centre"].shape:
+        raise ValueError("another shape than the normaliser's")
+    dense = sizes.pop("dense")
+    generator = Generator(Architecture(**sizes), dense=dense)
+    normaliser = Normaliser(sizes["shape"], tails="normaliser.tails" in tensors)
+    for name, module in (("generator", generator), ("normaliser", normaliser)):
+        stored = storage.under_prefix(name, tensors).items()
+        module.load_state_dict({key: t.to(torch.float32, copy=True) for key, t in stored}, assign=True)
+    return generator.requires_grad_(False), normaliser

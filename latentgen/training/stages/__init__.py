@@ -1,0 +1,1 @@
+"""The things that the training loop trains, one to a file."""

@@ -1,0 +1,97 @@
+"""Training the built-in autoencoder."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from latentgen.autoencoders import Builtin
+from latentgen.config import AutoencoderConfig
+from latentgen.images.pixels import to_signed
+from latentgen.runtime.device import Runtime, Stream
+from latentgen.training.optim.muon import Muon
+from latentgen.training.plan import AutoencoderPlan
+from latentgen.training.stages.contract import Stage, adam
+
+# Below this many images the decoder would learn them by heart, so most of each batch is distorted.
+_FEW_IMAGES = 10_000
+_SURVEYED, _ALIGNED = 1024, 0.04
+
+
+class AutoencoderStage(Stage):
+    """L1 plus squared error, through latents with `noise` added.
+
+    The noise teaches the decoder what lies around each latent, which is where a generator's errors land.
+    It is relative to the latents' size, which a small penalty holds near 1.
+
+    With a frozen model's `features` (N, H, W, C) of the `pixels`, those are what is encoded.
+    """
+
+    name, title = "autoencoder", "Training the autoencoder"
+
+    def __init__(
+        self,
+        model: Builtin,
+        pixels: Tensor,
+        config: AutoencoderConfig,
+        plan: AutoencoderPlan,
+        runtime: Runtime,
+        *,
+        mirror: bool,
+        features: Tensor | None = None,
+    ) -> None:
+        super().__init__()
+        self.model, self.pixels, self.noise, self.batch = model, pixels, config.noise, plan.batch
+        self.mirror, self.features = mirror, features
+        self.distorted = round(plan.batch * 0.9 * max(0, 1 - len(pixels) / _FEW_IMAGES))
+        self.optimizers = [
+            Muon([p for p in model.parameters() if p.ndim > 1], config.learning_rate, runtime.dtype),
+            adam([p for p in model.parameters() if p.ndim == 1], config.learning_rate),
+        ]
+
+    def loss(self, stream: Stream, step: int) -> Tensor:
+        images, latents = self.encoded_batch(stream)
+        size = latents.square().mean().sqrt()
+        output = self.model.decode(latents + self.noise * size * stream.normal(*latents.shape))
+        # Flat rows, because elementwise kernels crawl when the innermost axis is three channels long.
+        output, images = (batch.permute(0, 2, 3, 1).flatten(1).float() for batch in (output, images))
+        error = output - images
+        return error.abs().mean() + error.square().mean() + 0.01 * size.log().square()
+
+    def encoded_batch(self, stream: Stream) -> tuple[Tensor, Tensor]:
+        chosen = stream.indices(len(self.pixels), self.batch)
+        images = to_signed(self.pixels.index_select(0, chosen))
+        if self.features is not None:
+            features = self.features.index_select(0, chosen).float().permute(0, 3, 1, 2)
+            return images, self.model.reduce(features).float()
+        if self.mirror:
+            images[::2] = images[::2].flip(3)
+        if self.distorted:
+            images[: self.distorted] = _distort(images[: self.distorted], stream)
+        return images, self.model.encode(images).float()
+
+
+def is_aligned(pixels: Tensor) -> bool:
+    """Whether uint8 images (N, H, W, C) show one subject in one place, as faces or products do."""
+    return alignment(pixels) > _ALIGNED
+
+
+def alignment(pixels: Tensor) -> float:
+    """The share of the energy in the images' edges that they have in common, at 16x16."""
+    parts = pixels[:_SURVEYED].split(64)
+    small = torch.cat([functional.adaptive_avg_pool2d(to_signed(part).mean(1, True), 16) for part in parts])
+    edges = torch.cat([small.diff(dim=2).flatten(1), small.diff(dim=3).flatten(1)], 1)
+    return float(1 - edges.var(0).mean() / edges.square().mean().clamp(min=1e-12))
+
+
+def _distort(images: Tensor, stream: Stream) -> Tensor:
+    """Zoom, shear, shift and flip each image a little, and tint it. The cache sees none of this."""
+    count, channels = images.shape[:2]
+    with torch.autocast(images.device.type, enabled=False):
+        warp = torch.eye(2, 3, device=images.device) + 0.06 * stream.normal(count, 2, 3)
+        warp[:, 0] *= stream.normal(count, 1).sign()
+        grid = functional.affine_grid(warp, list(images.shape), align_corners=False)
+        warped = functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+    gain, offset = (
+        0.15 * stream.normal(count, 1, 1, 1) + 0.05 * stream.normal(count, channels, 1, 1) for _ in range(2)
+    )
+    return (warped * (1 + gain) + offset).clamp(-1, 1)

@@ -1,0 +1,1 @@
+"""The features in which the CF stage compares real and generated latents."""

@@ -1,0 +1,1 @@
+"""The work folder. Only this package knows which file is where."""
