@@ -1,10 +1,13 @@
 """Autoencoders from diffusers, which is imported only when one is used."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from latentgen.autoencoders.contract import Autoencoder
+from latentgen.autoencoders.convolutions import FastConvolutions
 from latentgen.errors import InputError, require
 from latentgen.images.pixels import ImageShape
 from latentgen.storage import Header
@@ -31,6 +34,7 @@ class Pretrained(Autoencoder):
     def __init__(self, shape: ImageShape, config: Header, model: Any = None) -> None:
         super().__init__(shape, config)
         self.model = model_class(config["class"]).from_config(config["model"]) if model is None else model
+        self._convolutions = FastConvolutions()
 
     @classmethod
     def wrap(cls, model: Any, shape: ImageShape) -> "Pretrained":
@@ -44,11 +48,19 @@ class Pretrained(Autoencoder):
         return model_channels(self.model)
 
     def _encode(self, images: Tensor) -> Tensor:
-        output = self.model.encode(images, return_dict=False)[0]
+        with self._fast():
+            output = self.model.encode(images, return_dict=False)[0]
         return output if isinstance(output, Tensor) else output.mode()
 
     def _decode(self, latents: Tensor) -> Tensor:
-        return self.model.decode(latents.contiguous() if self.config["class"] == RAE else latents).sample
+        with self._fast():
+            return self.model.decode(latents.contiguous() if self.config["class"] == RAE else latents).sample
+
+    def _fast(self) -> AbstractContextManager[object]:
+        """An exported graph keeps the plain convolutions."""
+        return (
+            nullcontext() if torch.is_grad_enabled() or torch.compiler.is_compiling() else self._convolutions
+        )
 
     def drop_encoder(self) -> None:
         self.model.encoder = self.model.quant_conv = None

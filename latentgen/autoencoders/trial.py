@@ -72,7 +72,8 @@ def _choose_ranges(
 ) -> tuple[Tensor, Tensor]:
     given = autoencoder.pixel_ranges
     results = {given: (_error(copies, images), latents, copies)}
-    for taken in _RANGES:
+    # A model that takes bytes would make nothing recognisable of pixels near 0, so its round trip is spared.
+    for taken in _RANGES[:2] if results[given][0] < _RECOGNISABLE and given[0] in _RANGES[:2] else _RANGES:
         autoencoder.config["pixels"] = taken, given[1]
         encoded = latents if taken == given[0] else autoencoder.encode(images)
         decoded = copies if taken == given[0] else autoencoder.decode(encoded)
