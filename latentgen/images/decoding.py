@@ -5,10 +5,10 @@ import struct
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import IO, TypeVar
 
 import numpy as np
-import pi_heif
 from PIL import Image, ImageChops
 
 from latentgen.config import MAX_SOURCE_BYTES, MAX_SOURCE_PIXELS, Range
@@ -18,11 +18,10 @@ from latentgen.storage import PLACEHOLDERS, kind_of
 
 T = TypeVar("T")
 BACKGROUND = "white"
-_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
+_FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _FEW_GREYS = {"L;2": 85, "L;4": 17}
 
-pi_heif.register_heif_opener()
 # Blocks this large go back to the system when they are freed. Smaller ones stay with each reading thread.
 Image.core.set_block_size(64 << 20)
 
@@ -138,6 +137,15 @@ def with_picture(file: IO[bytes], bands: tuple[int, ...] | None, job: Callable[[
         raise
 
 
+@cache
+def _boxed_formats() -> tuple[str, ...]:
+    """AVIF and HEIF files start alike. HEIF's compiled library is loaded only for such a file."""
+    import pi_heif
+
+    pi_heif.register_heif_opener()
+    return "AVIF", "HEIF"
+
+
 def _open(file: IO[bytes], bands: tuple[int, ...] | None) -> Picture:
     if (kind := kind_of(start := file.read(64))) in PLACEHOLDERS:
         raise ValueError(f"it is {kind}")
@@ -147,7 +155,7 @@ def _open(file: IO[bytes], bands: tuple[int, ...] | None) -> Picture:
         found, paged = deep.from_tiff(file, bands)
     if found is None:
         try:
-            image = Image.open(file, formats=_FORMATS)
+            image = Image.open(file, formats=_boxed_formats() if start[4:8] == b"ftyp" else _FORMATS)
         except (Image.UnidentifiedImageError, struct.error):
             raise ValueError(
                 "a kind of TIFF that latentgen cannot read" if tiff else "not an image"

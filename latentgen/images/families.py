@@ -121,10 +121,13 @@ def similar_latents(latents: Tensor, new: np.ndarray) -> np.ndarray:
 
 def groups(count: int, pairs: np.ndarray) -> np.ndarray:
     """A number for each of `count` rows, which those that `pairs` (2, P) connect share."""
-    from scipy import sparse
-
-    graph = sparse.coo_array((np.ones(pairs.shape[1]), tuple(pairs)), (count, count))
-    return sparse.csgraph.connected_components(graph, directed=False)[1].astype(np.int64)
+    # Each row points to the least row that it is known to share a group with.
+    least = np.arange(count)
+    while ((ends := least[pairs])[0] != ends[1]).any():
+        np.minimum.at(least, ends.max(0), ends.min(0))
+        while (least != (further := least[least])).any():
+            least = further
+    return np.unique(least, return_inverse=True)[1]
 
 
 def _mutual(search: Search, judge: Judge, outlines: Tensor, new: np.ndarray) -> list[np.ndarray]:

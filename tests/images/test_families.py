@@ -3,7 +3,10 @@ import io
 import numpy as np
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
+from scipy import sparse
 
 from latentgen.images import families
 from latentgen.workdir.splits import Rows, place
@@ -107,3 +110,10 @@ def test_the_drifting_frames_of_a_clip_are_one_family():
     family = placed(frames).family.reshape(40, 30)
     assert (family == family[:, :1]).all()
     assert len(set(family[:, 0])) == 40
+
+
+@given(st.lists(st.tuples(st.integers(0, 29), st.integers(0, 29)), max_size=40))
+def test_groups_are_the_connected_components(pairs):
+    pairs = np.array(pairs, int).reshape(-1, 2).T
+    graph = sparse.coo_array((np.ones(pairs.shape[1]), tuple(pairs)), (30, 30))
+    assert (families.groups(30, pairs) == sparse.csgraph.connected_components(graph, directed=False)[1]).all()
