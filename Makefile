@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu-check
 
 demo: .venv/installed
 	mkdir -p demo
@@ -19,6 +19,10 @@ lint: .venv/installed-dev
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports" --no-cache
+
+# It installs nothing, since a GPU machine may have no network. It uses .venv if there is one.
+gpu-check:
+	"$(if $(wildcard .venv/installed),$(BIN)/python,$(PYTHON))" -m benchmarks.gpu_check
 
 .venv/installed: pyproject.toml
 	"$(PYTHON)" -m venv .venv

@@ -13,8 +13,8 @@ from benchmarks.report import table
 from latentgen.api.encoding import train
 from latentgen.config import parse_budget
 from latentgen.runtime.device import Stream
+from latentgen.training.optim.adam import adam
 from latentgen.training.stages.autoencoder import AutoencoderStage
-from latentgen.training.stages.contract import adam
 
 
 class Plain(AutoencoderStage):
@@ -24,7 +24,7 @@ class Plain(AutoencoderStage):
         super().__init__(*arguments, **options)
         self.optimizers = [adam(self.model.parameters(), 1e-3)]
 
-    def loss(self, stream: Stream, step: int) -> Tensor:
+    def loss(self, stream: Stream, step: Tensor) -> Tensor:
         images, latents = self.encoded_batch(stream)
         return functional.mse_loss(self.model.decode(latents).float(), images)
 

@@ -13,10 +13,12 @@ from benchmarks.report import table
 from latentgen.api.scoring.advice import read_metrics
 from latentgen.autoencoders import Builtin
 from latentgen.config import Config
+from latentgen.networks.generator import Generator
 from latentgen.progress import silent
-from latentgen.training import recipes
 from latentgen.training.loop import Trainer
-from latentgen.training.plan import plan_generator
+from latentgen.training.plan.generator import Job, plan_generator
+from latentgen.training.recipes import Recipe
+from latentgen.training.selection import Selection
 from latentgen.training.stages.contract import Stage
 from latentgen.workdir.dataset import Dataset
 
@@ -27,7 +29,7 @@ def row(whole: Dataset, judge: Judge, examples: int, steps: int | None) -> list[
         runtime
     )
 
-    def excess(selection: recipes.Selection, generator: recipes.Generator) -> float:
+    def excess(selection: Selection, generator: Generator) -> float:
         return judge.score(data.normaliser.restore(selection.draw(generator, judge.samples, None)).cpu())[
             "excess"
         ]
@@ -40,11 +42,10 @@ def row(whole: Dataset, judge: Judge, examples: int, steps: int | None) -> list[
         decoder = judge.decoder if isinstance(judge.decoder, Builtin) else None
         decoding = decoder.decoding_products() if decoder else 0
         plan = plan_generator(
-            data.shape, data.examples, runtime.tier, config.network, steps, decoding=decoding
+            Job(data.shape, data.examples, runtime.tier, steps=steps, decoding=decoding), config
         )
-        selection = recipes.tuned(
-            Trainer(runtime, 0, Path(folder), silent, on_review=review), data, plan, config, "gnn", decoder
-        )
+        trainer = Trainer(runtime, 0, Path(folder), silent, on_review=review)
+        selection = Recipe(trainer, data, plan, config, decoder=decoder).tuned()
         scores = [
             record["validation_score"]
             for record in read_metrics(Path(folder))

@@ -62,6 +62,8 @@ class _Table:
             value = getattr(self, item.name)
             if item.type is bool:
                 valid, wanted = isinstance(value, bool), "true or false"
+            elif item.type is str:
+                valid, wanted = isinstance(value, str), "a name in quotes"
             else:
                 least, most = item.metadata["range"]
                 valid = type(value) in (int, item.type) and least <= value <= most
@@ -89,10 +91,11 @@ class AutoencoderConfig(_Table):
 
 @dataclass(frozen=True)
 class NetworkConfig(_Table):
-    """The backbone of the denoiser and the generator. A size of 0 is chosen from the data and the device."""
+    """The backbone of the denoiser and the generator. A size of 0 is chosen by the plan."""
 
+    backbone: str = "auto"
     width: int = _ranged(0, 0, 8192)
-    blocks: int = _ranged(4, 1, 64)
+    blocks: int = _ranged(0, 0, 64)
     local_width: int = _ranged(0, 0, 1024)
     batch: int = _ranged(0, 0, 65536)
 
@@ -168,6 +171,7 @@ class ResourcesConfig(_Table):
     latent_megabytes: int = _ranged(0, 0, 1 << 24)
     parts: int = _ranged(1, 1, 4096)
     compile: bool = False
+    graph: bool = True
 
 
 @dataclass(frozen=True)
@@ -183,11 +187,11 @@ class Config:
     resources: ResourcesConfig = field(default_factory=ResourcesConfig)
 
 
-def load_config(source: "Config | str | Path | None") -> Config:
-    """The defaults, overridden by the TOML file at `source`."""
+def load_config(source: "Config | str | Path | None", base: Config | None = None) -> Config:
+    """The `base` settings or the defaults, overridden by the TOML file at `source`."""
+    config = base or Config()
     if source is None or isinstance(source, Config):
-        return source or Config()
-    config = Config()
+        return source or config
     try:
         for name, values in tomllib.loads(Path(source).read_text("utf-8-sig")).items():
             check_choice("the table", name, vars(config))

@@ -20,8 +20,8 @@ from torch import Tensor
 from latentgen.errors import InputError
 
 FORMAT_VERSION = 2
-# Any other kind of file is still of version 1, so that older releases go on reading samplers.
-_VERSIONS = {"work folder": 2}
+# Any other kind of file is still of version 1, so that older releases go on reading it.
+_VERSIONS = {"work folder": 2, "sampler": 2}
 # A run knows its latents by this file's bytes.
 _UNSUMMED = "latent selection"
 _PARTIAL_FILES = ".latentgen-*.partial"
@@ -104,7 +104,10 @@ def write_bytes(path: Path, data: bytes, *, durable: bool = True) -> None:
 
 def pack_tensors(kind: str, header: Header, tensors: Mapping[str, Tensor], *, summed: bool = True) -> bytes:
     """Serialise tensors under a header with their `kind` and checksum. Equal inputs give equal bytes."""
-    dense = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    layout = torch.contiguous_format
+    dense = {
+        name: tensor.detach().to("cpu", copy=True, memory_format=layout) for name, tensor in tensors.items()
+    }
     sums = {"checksum": _checksum(dense)} if summed and kind != _UNSUMMED else {}
     return safetensors.torch.save(dense, {_KEY: _stamp(kind, header | sums)})
 
@@ -178,7 +181,7 @@ def under_prefix(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor
 
 def _stamp(kind: str, header: Header, indent: int | None = None) -> str:
     return json.dumps(
-        {**header, "kind": kind, "format": _VERSIONS.get(kind, 1)}, sort_keys=True, indent=indent
+        {"format": _VERSIONS.get(kind, 1), **header, "kind": kind}, sort_keys=True, indent=indent
     )
 
 

@@ -14,7 +14,7 @@ import torch
 import latentgen
 from latentgen import InputError, LatentgenError
 from latentgen.progress import Advance, Notice
-from latentgen.training.stages.denoiser import FlowStage
+from latentgen.training.stages.denoiser import DenoiserStage
 
 SCRIPT = """
 import os, random, signal, sys, threading, time
@@ -172,9 +172,9 @@ def test_a_failed_download_leaves_no_half_made_work(photos):
 
 @pytest.mark.parametrize("bad_steps", [1, 1000])
 def test_a_non_finite_loss_falls_back_and_is_never_exported(encoded, small, monkeypatch, bad_steps):
-    loss, spoiled, events = FlowStage.loss, iter([torch.nan] * bad_steps), []
+    loss, spoiled, events = DenoiserStage.loss, iter([torch.nan] * bad_steps), []
     monkeypatch.setattr(
-        FlowStage,
+        DenoiserStage,
         "loss",
         lambda self, stream, step: loss(self, stream, step) * (next(spoiled, 1) if step == 10 else 1),
     )

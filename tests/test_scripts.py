@@ -8,8 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import latentgen
+from benchmarks.quality.judge import Judge
+from latentgen.runtime.device import Runtime
+from latentgen.workdir.folder import Workdir
 
 
 def python(root, *words):
@@ -33,11 +37,16 @@ def test_own_training_loop_example_learns_the_ring(root):
 
 def test_quality_benchmark_scores_every_contender(root, encoded, download):
     download("timm/resnet18.a1_in1k")
-    output = python(root, "-m", "benchmarks.quality", encoded, "--time-limit", "2s", "--samples", "100")
+    output = python(root, "-m", "benchmarks.quality", encoded, "--steps", "150", "--samples", "100")
     scores = json.loads(Path("benchmark-results/scores.json").read_text())
+    judge = Judge(Workdir(encoded), "test", 100, Runtime.choose("cpu"))
+    assert judge.floor == pytest.approx(scores["floor"], rel=0.05)
+    unlearned = judge.score(judge.train.mean(0) + judge.train.std() * torch.randn_like(judge.train[:100]))[
+        "excess"
+    ]
     for name in ("gnn", "mixture-10", "flow"):
         assert f"| {name} |" in output
-        assert scores[name][0]["excess"] + scores["floor"] > 0
+        assert scores[name][0]["excess"] < unlearned / 2
 
 
 def test_own_autoencoder_example(root):
@@ -61,3 +70,23 @@ def test_the_ci_example_gates_and_ships_a_sampler(root, photos, download):
         assert Path("sampler.safetensors").exists() == (status == 0)
     about = latentgen.info("my work")
     assert (about.image_shape.size, about.runs[0]["optimizer"], about.runs[0]["seed"]) == ((16, 16), "mlp", 2)
+
+
+def test_gpu_check_runs_offline_on_few_libraries(root):
+    absent = [
+        "diffusers",
+        "sklearn",
+        "scipy",
+        "pyarrow",
+        "imagecodecs",
+        "tifffile",
+        "pi_heif",
+        "pytest",
+        "onnxruntime",
+        "transformers",
+    ]
+    code = f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
+    code += "from benchmarks import gpu_check; gpu_check.main()"
+    rows = python(root, "-c", code, "--seconds", "6", "--device", "cpu").splitlines()[4:]
+    assert [row.split(" | ")[1] for row in rows[-5:]] == ["skipped", "ok", "ok", "ok", "skipped"]
+    assert Path("benchmark-results/gpu-check-sheet.png").exists()

@@ -7,6 +7,9 @@ import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +19,12 @@ from hypothesis import strategies as st
 
 import latentgen
 from latentgen import InputError, storage
+from latentgen.networks.backbones import KINDS
+from latentgen.networks.generator import Generator
+from latentgen.networks.normaliser import Normaliser
 from latentgen.progress import Notice
+from latentgen.runtime.device import Runtime
+from latentgen.sampling.sampler import Sampler
 
 FIXTURES = Path(__file__).with_name("format-1")
 OPTIONS = {"config": FIXTURES / "settings.toml", "device": "cpu", "precision": "fp32"}
@@ -41,9 +49,10 @@ def test_a_version_1_work_folder_is_continued(clothes):
     np.save("clothes.npy", clothes[:100])
     assert latentgen.encode("clothes.npy").encoded == 0
     assert not latentgen.fit(steps=30, **OPTIONS).trained
-    exported = storage.read_tensors(latentgen.export().path, "sampler")
+    header, tensors = storage.read_tensors(latentgen.export().path, "sampler")
+    assert b'\\"format\\": 1' in Path("sampler.safetensors").read_bytes()
     assert (
-        storage.pack_tensors("sampler", *exported, summed=False)
+        storage.pack_tensors("sampler", header | {"format": 1}, tensors, summed=False)
         == (FIXTURES / "sampler.safetensors").read_bytes()
     )
     events = []
@@ -67,6 +76,8 @@ def test_version_1_classes_keep_their_samples_and_onnx_numbers_them_in_order():
 def test_a_version_1_run_that_holds_an_image_is_not_exported_and_its_advice_works():
     shutil.copytree(FIXTURES / "classes", "latentgen-work")
     assert len(latentgen.load("latentgen-work").latents(1, classes="4")) == 1
+    with pytest.raises(InputError, match="Drop --from"):
+        latentgen.fit(from_="lonely")
     with pytest.raises(InputError, match="gives them away: 4") as refusal:
         latentgen.export()
     subprocess.run([sys.executable, "-m", *shlex.split(str(refusal.value).split("`")[1])], check=True)
@@ -81,9 +92,31 @@ def test_a_sampler_with_zeroed_weights_is_refused(trained):
         latentgen.load(path)
 
 
-def test_only_the_work_folder_needs_the_newer_version(trained):
+def test_files_that_version_1_would_misread_have_version_2(trained):
     assert json.loads((trained / "latentgen.json").read_text())["format"] == 2
-    assert b'\\"format\\": 1' in latentgen.export().path.read_bytes()
+    assert b'\\"format\\": 2' in latentgen.export().path.read_bytes()
+
+
+def test_an_unfinished_version_1_run_goes_on_with_its_own_network():
+    """Today's plan would size it otherwise."""
+    shutil.copytree(FIXTURES / "work", "latentgen-work")
+    record = json.loads((path := Path("latentgen-work/runs/run-2/run.json")).read_text())
+    record["config"] = {"network": {"width": 0, "blocks": 4}}
+    path.write_text(json.dumps(record))
+    events = []
+    done = latentgen.fit(steps=30, seed=1, progress=events.append, **OPTIONS | {"config": None})
+    assert not any("Learning the latents" in getattr(event, "task", "") for event in events)
+    ours, theirs = (
+        latentgen.load(path, name=name)
+        for path, name in (("latentgen-work", done.run), (FIXTURES / "work", None))
+    )
+    assert (done.run, ours.generator.architecture) == ("run-2", theirs.generator.architecture)
+
+
+def test_a_version_1_run_is_continued_without_its_denoiser():
+    shutil.copytree(FIXTURES / "work", "latentgen-work")
+    done = latentgen.fit(from_="run-1", device="cpu")
+    assert (done.run, done.earlier_steps, done.trained) == ("run-3", 30, True)
 
 
 def places(value, path=()):
@@ -115,6 +148,22 @@ def test_any_header_works_or_gets_a_clear_error(path, value):
         assert latentgen.load("changed", device="cpu").sample(1).isfinite().all()
     except InputError as error:
         assert "changed" in str(error) or "decode" in str(error) or "autoencoder" in str(error)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_any_wrong_constant_of_a_backbone_is_refused_or_harmless(kind):
+    shape = (2, 8, 8)
+    sizes = replace(KINDS[kind].rung(shape, 1), width=8, blocks=1)
+    Path("whole").write_bytes(
+        Sampler(Generator(sizes, dense=False), Normaliser(shape), None, Runtime.choose("cpu"), {}).to_bytes()
+    )
+    header, tensors = storage.read_tensors(Path("whole"), "sampler")
+    for key, value in product(header["generator"], [None, -1, 0, 1, 10**9, 0.5]):
+        storage.write_tensors(
+            Path("changed"), "sampler", header | {"generator": header["generator"] | {key: value}}, tensors
+        )
+        with suppress(InputError):
+            assert latentgen.load("changed", device="cpu").latents(2).shape == (2, *shape), (key, value)
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ import torch
 import latentgen
 from benchmarks.quality.peers import flow, maf, mixture
 from benchmarks.quality.trial import Entry, Trial
+from latentgen import cf
 from latentgen.cf import KeptQueries, LabelQueries
-from latentgen.training import recipes
 from latentgen.training.stages.match import MatchStage
 
 KeptQueries(2, 2)  # Imports torch_geometric, which no one contender should pay for.
@@ -25,7 +25,8 @@ def ours(trial: Trial, optimizer: str = "gnn", recipe: str = "tuned", **tables: 
     config = replace(
         trial.config, **{name: replace(getattr(trial.config, name), **keys) for name, keys in tables.items()}
     )
-    shared = trial.stages if recipe == "tuned" and config.match.share else {}
+    alike = recipe == "tuned" and config.match.share and config.network == trial.config.network
+    shared = trial.stages if alike else {}
     settings = {"optimizer": optimizer, "recipe": recipe, "time_limit": trial.seconds, "seed": trial.seed}
     device, resumed = str(trial.runtime.device), bool(shared)
     with tempfile.TemporaryDirectory() as folder:
@@ -62,7 +63,7 @@ def random_labels(trial: Trial, draw: Callable[[torch.Tensor], torch.Tensor]) ->
         def forward(self, generator: torch.Generator | None = None) -> torch.Tensor:
             return self.codes * draw(torch.empty_like(self.grid), generator=generator)
 
-    with patch.object(recipes, "LabelQueries", Drawn):
+    with patch.object(cf, "LabelQueries", Drawn):
         return ccf(trial)
 
 
@@ -73,6 +74,8 @@ CONTENDERS: dict[str, Callable[[Trial], list[Entry]]] = {
     "ncf": partial(ours, optimizer="ncf"),
     "gnn-no-repulsion": partial(ours, match={"repulsion": 0.0}),
     "ascent": partial(ours, match={"steer": False}),
+    "hybrid": partial(ours, network={"backbone": "hybrid"}),
+    "unet": partial(ours, network={"backbone": "unet"}),
     "no-texture": partial(ours, match={"texture": False}),
     "gaussian": partial(ours, optimizer="gaussian"),
     "warm-start": partial(ours, match={"share": 0.0}),

@@ -15,6 +15,7 @@ from latentgen.evaluation.scores import Copying, Overlap, frechet_distance, near
 from latentgen.images.pixels import to_bytes
 from latentgen.images.sheets import sheet_bytes
 from latentgen.runtime.device import Runtime
+from latentgen.workdir import trusted_code
 from latentgen.workdir.folder import Workdir
 
 MODEL, SIDE = "resnet18.a1_in1k", 64
@@ -28,7 +29,10 @@ class Judge:
     """
 
     def __init__(self, work: Workdir, split: str, samples: int, runtime: Runtime) -> None:
-        self.runtime, self.decoder = runtime, runtime.place(work.autoencoder(encoder=False))
+        self.runtime, self.decoder = (
+            runtime,
+            runtime.place(trusted_code.unseal(work.autoencoder(encoder=False))),
+        )
         self.network = for_images(pretrained_model(MODEL, "the judge"), SIDE, runtime)
         cache = work.ready_cache()
         self.train = cache.latents("train").flatten(0, 1)

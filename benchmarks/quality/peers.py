@@ -4,6 +4,7 @@ import math
 import tempfile
 import time
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -16,9 +17,10 @@ from latentgen.progress import silent
 from latentgen.runtime.device import Runtime, Stream, seeded
 from latentgen.training.data import Latents
 from latentgen.training.loop import Trainer
-from latentgen.training.plan import plan_generator
-from latentgen.training.recipes import train_denoiser
-from latentgen.training.stages.contract import Stage, adam
+from latentgen.training.optim.adam import adam
+from latentgen.training.plan.generator import Job, plan_generator
+from latentgen.training.recipes import Recipe
+from latentgen.training.stages.contract import Stage
 from latentgen.training.stages.denoiser import solve
 
 
@@ -47,13 +49,13 @@ def flow(trial: Trial) -> list[Entry]:
     runtime, started = trial.runtime, time.monotonic()
     data, labels = trial.data(runtime)
     # It is sized as it would be in a run whose first stage had this long.
-    whole, network = trial.seconds and trial.seconds / trial.config.denoiser.share, trial.config.network
-    plan = plan_generator(
-        data.shape, data.examples, runtime.tier, network, None, len(data.classes), seconds=whole
-    )
+    whole = trial.seconds and trial.seconds / trial.config.denoiser.share
+    job = Job(data.shape, data.examples, runtime.tier, len(data.classes), seconds=whole)
+    plan = plan_generator(job, trial.config)
+    plan = replace(plan, stages={"denoiser": replace(plan.stages["denoiser"], steps=plan.steps)})
     with tempfile.TemporaryDirectory() as folder:
         trainer = Trainer(runtime, trial.seed, Path(folder), silent, trial.seconds, started)
-        denoiser = train_denoiser(trainer, data, plan, trial.config, plan.steps, 1.0)
+        denoiser = Recipe(trainer, data, plan, trial.config).denoiser()
     seconds, noise = time.monotonic() - started, runtime.stream(trial.seed).normal(trial.samples, *data.shape)
 
     def draw(passes: int) -> Entry:
@@ -99,15 +101,18 @@ class _Made(nn.Module):
 
 
 class _Maf(Stage):
-    name, title, max_gradient_norm = "maf", "MAF", 1.0
+    name = "maf"
+    title = "MAF"
+    max_gradient_norm = 1.0
+    results = ("blocks",)
 
     def __init__(self, data: Latents, device: torch.device) -> None:
         super().__init__()
         self.data, self.blocks = data, nn.ModuleList(_Made(math.prod(data.shape), device) for _ in range(2))
         self.optimizers = [adam(self.parameters(), 2e-3, weight_decay=0.05)]
 
-    def loss(self, stream: Stream, step: int) -> Tensor:
-        rows, volume = self.data.train.draw(stream, 256)[0].flatten(1), 0
+    def loss(self, stream: Stream, step: Tensor) -> Tensor:
+        rows, volume = self.data.train.draw(stream, 256).latents.flatten(1), 0
         for block in self.blocks:
             shift, scale = block(rows)
             rows, volume = ((rows - shift) * (-scale).exp()).flip(1), volume + scale.mean()

@@ -23,10 +23,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS[:3])
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--compile", action="store_true", help="also time compiled steps, as on a GPU")
+    parser.add_argument("--compile", action="store_true", help="also time steps under torch.compile")
     parser.add_argument("--eval", action="store_true", help="also time `eval`, which downloads DINOv2")
     parser.add_argument("--autoencoder", type=Path, help="for `folders`: a work folder to take it from")
     parser.add_argument("--files", nargs="+", type=int, default=[30_000, 202_599], help="for `folders`")
+    parser.add_argument("--images", type=int, default=1500, help="for `sd-vae`")
     options = parser.parse_args()
     only, device, runtime = options.only, options.device, Runtime.choose(options.device)
     if "folders" in only and not options.autoencoder:
@@ -36,8 +37,8 @@ def main() -> None:
         header = ["Samples x dimensions x queries", "Complex `exp`, float32", "latentgen", "Gain", "Error"]
         show(header, (steps.distance_row(runtime, *size) for size in SIZES))
     if "steps" in only:
-        rows = steps.step_rows(runtime, compiled=options.compile or runtime.device.type == "cuda")
-        show(["Training step", "Float32", "Default", "Compiled", "The GNN's share"], rows)
+        rows = steps.step_rows(runtime, compiled=options.compile)
+        show(["Training step", "Planned", "Eager", "As a graph", "Compiled", "The GNN's share"], rows)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         if "commands" in only or "large" in only:
@@ -51,9 +52,10 @@ def main() -> None:
             )
         if "photographs" in only:
             show(peers.HEADER, [peers.photographs(folder)])
-    if "sd-vae" in only:
-        clothes = np.load(Path(__file__).parents[2] / "examples" / "fashion-mnist.npz")["images"]
-        show(peers.HEADER, peers.sd_vae(runtime, clothes))
+        if "sd-vae" in only:
+            clothes = np.load(Path(__file__).parents[2] / "examples" / "fashion-mnist.npz")["images"]
+            whole = peers.sd_vae_command(str(runtime.device), folder, clothes, options.images)
+            show(peers.HEADER, [*peers.sd_vae(runtime, clothes), whole])
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader
 
-from benchmarks.speed.timing import milliseconds, seconds
+from benchmarks.speed.timing import milliseconds, process, seconds
 from latentgen import autoencoders
 from latentgen.autoencoders import Pretrained, hub
 from latentgen.images.pixels import ImageShape, to_signed
@@ -81,3 +81,24 @@ def sd_vae(runtime: Runtime, clothes: np.ndarray) -> Iterator[list[str]]:
                 *rates,
                 f"{share:.2%}" if name == "encoding" else f"{decibels:.0f} dB",
             )
+
+
+_PLAIN_ENCODE = """
+import sys, numpy, torch
+from diffusers import AutoencoderKL
+model = AutoencoderKL.from_pretrained("stabilityai/sd-vae-ft-mse").to(sys.argv[1])
+images = torch.from_numpy(numpy.load("images.npy")).permute(0, 3, 1, 2)
+with torch.no_grad():
+    parts = [model.encode(part.to(sys.argv[1]) / 127.5 - 1).latent_dist.mean for part in images.split(8)]
+torch.save(torch.cat(parts), "latents.pt")
+"""
+
+
+def sd_vae_command(device: str, folder: Path, clothes: np.ndarray, count: int) -> list[str]:
+    """`encode` as a new process, with its start-up, trial batch and reconstructions, against a script."""
+    enlarged = [Image.fromarray(image).resize((128, 128)).convert("RGB") for image in clothes[:count]]
+    np.save(folder / "images.npy", np.stack(enlarged))
+    words = ["encode", "images.npy", "-w", "sd-vae", "--autoencoder", "stabilityai/sd-vae-ft-mse"]
+    plain, _ = process(folder, "-c", _PLAIN_ENCODE, device)
+    ours, _ = process(folder, "-m", "latentgen", *words, "--device", device)
+    return _row(f"`encode` of {count:,} images, with start-up", count / plain, count / ours, "")

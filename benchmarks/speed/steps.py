@@ -4,20 +4,23 @@ import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import count
-from pathlib import Path
 
 import torch
 
 from benchmarks.speed.timing import milliseconds
+from benchmarks.stages import Case
 from latentgen.cf import cf_distance
 from latentgen.config import Config
-from latentgen.progress import silent
+from latentgen.images.pixels import ImageShape
+from latentgen.progress import Notice
 from latentgen.runtime.device import Runtime
-from latentgen.training import recipes
-from latentgen.training.data import Examples, Latents
-from latentgen.training.loop import Trainer
-from latentgen.training.plan import plan_generator
-from latentgen.training.stages.contract import Stage
+from latentgen.training.step import Step
+
+TIMED = {
+    "64 px": Case(image=ImageShape(3, 64, 64), config=Config(), examples=24_000),
+    "128": Case((128,), config=Config(), examples=24_000),
+    "4x32x32": Case((4, 32, 32), config=Config(), examples=24_000),
+}
 
 
 def complex_distance(x: torch.Tensor, y: torch.Tensor, queries: torch.Tensor) -> torch.Tensor:
@@ -50,43 +53,33 @@ def distance_row(runtime: Runtime, samples: int, dimensions: int, queries: int) 
     return [size, f"{plain:.1f} ms", f"{fast:.1f} ms", f"{plain / fast:.1f}x", f"{error:.1e}"]
 
 
-class StepTimer(Trainer):
-    """Times each stage's step in place of training it."""
+def step_times(case: Case, runtime: Runtime, *, graph: bool) -> tuple[dict[str, float], dict[str, float]]:
+    """Each stage's milliseconds for a step, as measured and as its plan expects."""
+    times = {}
 
-    times: dict[str, float]
+    def visit(step: Step) -> None:
+        numbers = count(100)
+        times[step.stage.name] = milliseconds(lambda: step(next(numbers), 0.01), runtime)
 
-    def train(self, stage: Stage, steps: int, time_share: float = 1.0) -> None:
-        numbers, rates = count(), [1e-5] * len(stage.optimizers)
-        self.times[stage.name] = milliseconds(lambda: self.step(stage, next(numbers), rates), self.runtime)
-
-
-def step_times(runtime: Runtime, tier: str, config: Config, optimizer: str = "gnn") -> dict[str, float]:
-    timer, stream, times = StepTimer(runtime, 0, Path(), silent), runtime.stream(0, "steps"), {}
-    for latent in ((128,), (4, 16, 16)):
-        timer.times, plan = {}, plan_generator(latent, 24_000, tier, config.network, None)
-        data = Latents.normalise(
-            Examples(stream.normal(6000, *latent)), Examples(stream.normal(200, *latent))
-        )
-        recipes.tuned(timer, data, plan, config, optimizer)
-        times |= {f"{name}, {'x'.join(map(str, latent))}": value for name, value in timer.times.items()}
-    return times
+    notices: list[Notice] = []
+    plan = case.run(runtime, visit, graph=graph, progress=notices.append)
+    assert not notices, notices[0].text
+    return times, {name: 1000 * stage.step_seconds for name, stage in plan.stages.items()} if plan else {}
 
 
 def step_rows(runtime: Runtime, *, compiled: bool) -> Iterator[list[str]]:
-    """Plain float32, the default and optionally compiled, then the match step with no network to steer it."""
-    config, exact = Config(), replace(runtime, dtype=torch.float32)
-    fast = step_times(runtime, runtime.tier, config)
-    plain = fast if exact == runtime else step_times(exact, runtime.tier, config)
-    unsteered = step_times(runtime, runtime.tier, replace(config, match=replace(config.match, steer=False)))
-    graphs = compiled and step_times(
-        runtime, runtime.tier, replace(config, resources=replace(config.resources, compile=True))
-    )
-    for name, time in fast.items():
-        share = f"{1 - unsteered[name] / time:.0%}" if name.startswith("match") else ""
-        yield [
-            name,
-            f"{plain[name]:.1f} ms",
-            f"{time:.1f} ms",
-            f"{graphs[name]:.1f} ms" if graphs else "",
-            share,
-        ]
+    """Eager, as a graph on CUDA, and optionally compiled. The GNN's share is what plain ascent saves."""
+    for title, case in TIMED.items():
+        config = case.config
+        eager, planned = step_times(case, runtime, graph=False)
+        usual = step_times(case, runtime, graph=True)[0] if runtime.device.type == "cuda" else {}
+        fast = unsteered = {}
+        if case.shape:
+            plain = replace(case, config=replace(config, match=replace(config.match, steer=False)))
+            unsteered = step_times(plain, runtime, graph=False)[0]
+        if case.shape and compiled:
+            built = replace(case, config=replace(config, resources=replace(config.resources, compile=True)))
+            fast = step_times(built, runtime, graph=True)[0]
+        for name, time in eager.items():
+            cells = (f"{times[name]:.1f} ms" if times else "" for times in (planned, eager, usual, fast))
+            yield [f"{name}, {title}", *cells, f"{1 - unsteered[name] / time:.0%}" if name == "match" else ""]

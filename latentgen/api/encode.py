@@ -41,7 +41,7 @@ from latentgen.training.loop import Trainer
 from latentgen.workdir import trusted_code
 from latentgen.workdir.cache import Cache
 from latentgen.workdir.folder import PathLike, Settings, Workdir
-from latentgen.workdir.runs import fit_again
+from latentgen.workdir.hints import fit_again
 from latentgen.workdir.splits import Placement
 
 
@@ -113,7 +113,9 @@ def encode(
         )
     check_positive("--limit", limit)
     started, seconds = time.monotonic(), parse_budget(steps, time_limit)
-    sides, tuning = None if size is None else parse_size(size), load_config(config).autoencoder
+    sides = None if size is None else parse_size(size)
+    config = load_config(config)
+    tuning = config.autoencoder
     runtime, work = Runtime.choose(device, precision, distributed=distributed), Workdir(workdir)
     runtime.ranks.lead(work.check_usable)
     file, table = (None if given is None else Path(given).expanduser() for given in (weights, labels))
@@ -144,7 +146,8 @@ def encode(
 
     ranks, board = runtime.ranks, Path(tensorboard) if tensorboard and runtime.ranks.leader else None
     with work.lock(ranks), events.logging_to(board, progress) as logged:
-        trainer = Trainer(runtime.alone, seed, work.autoencoder_training, logged, seconds, started)
+        graph = config.resources.graph
+        trainer = Trainer(runtime.alone, seed, work.autoencoder_training, logged, seconds, started, graph)
         ranks.lead(lambda: _set_damaged_aside(work, progress))
         job = _Job(work, work.cache(), choice, inputs, inputs.keys[:limit], trainer)
         settings = ranks.lead(lambda: job.settle(wanted, sides, tuning))

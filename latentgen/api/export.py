@@ -14,7 +14,8 @@ from latentgen.progress import listing
 from latentgen.runtime.device import Runtime
 from latentgen.sampling.sampler import Sampler
 from latentgen.workdir.folder import PathLike, Workdir
-from latentgen.workdir.runs import finished_run, fit_command
+from latentgen.workdir.hints import fit_command
+from latentgen.workdir.runs import finished_run
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from latentgen import storage
 from latentgen.api.load import load
 from latentgen.errors import InputError
 from latentgen.images.pixels import ImageShape
@@ -13,7 +12,8 @@ from latentgen.labels import natural_order
 from latentgen.sampling import sampler
 from latentgen.storage import Header
 from latentgen.workdir.folder import PathLike, Workdir
-from latentgen.workdir.runs import Run, all_runs, fit_again, latest_run
+from latentgen.workdir.hints import fit_again
+from latentgen.workdir.runs import Run, all_runs, latest_run
 
 
 @dataclass(frozen=True)
@@ -78,11 +78,18 @@ def info(path: PathLike | None = None) -> WorkdirInfo | SamplerInfo:
 
 
 def _run_info(run: Run) -> Header:
-    if run.finished:
-        details = storage.read_tensors(run.generator_file, sampler.KIND)[0]["training"]
-    else:
-        details = {key: run.request()[key] for key in ("recipe", "optimizer", "seed")}
-    return {"name": run.name, "finished": run.finished, "conditional": "labels" in run.request(), **details}
+    request = run.request()
+    details = (
+        run.training() if run.finished else {key: request[key] for key in ("recipe", "optimizer", "seed")}
+    )
+    origin = request["from"]["name"] if "from" in request else None
+    return {
+        "name": run.name,
+        "finished": run.finished,
+        "conditional": "labels" in request,
+        "from": origin,
+        **details,
+    }
 
 
 def _sampler_info(path: Path) -> SamplerInfo:
@@ -93,7 +100,7 @@ def _sampler_info(path: Path) -> SamplerInfo:
         decoder=decoder.family if decoder else None,
         image_shape=decoder.shape if decoder else None,
         latent_shape=opened.latent_shape,
-        generator=asdict(opened.generator.architecture),
+        generator={"kind": (sizes := opened.generator.architecture).kind, **asdict(sizes)},
         training=opened.training,
         classes=sorted(opened.classes, key=natural_order),
         next=f"latentgen sample -n 64 --model {shlex.quote(str(path))}" + ("" if decoder else " --latents"),

@@ -13,6 +13,7 @@ from latentgen.networks.patches import unfold_patches
 from latentgen.storage import Header
 
 _VECTOR_GRID = 7
+_MOST_LEVELS = 16
 
 
 class Builtin(Autoencoder):
@@ -29,7 +30,12 @@ class Builtin(Autoencoder):
     def __init__(self, shape: ImageShape, config: Header) -> None:
         super().__init__(shape, config)
         channels = config.get("latent_channels")
-        patch, levels = layout(shape, spatial=bool(channels))
+        stated = "patch" in config  # Files of format 1 leave these two to `layout`.
+        patch, levels = (
+            (config["patch"], config["levels"]) if stated else layout(shape, spatial=bool(channels))
+        )
+        if not 2 <= levels <= _MOST_LEVELS:
+            raise ValueError("an impossible number of levels")
         widths = [config["width"] * (level + 1) for level in range(levels)]
         cell = patch * 2 ** (levels - 1)
         self.padding = (0, -shape.width % cell, 0, -shape.height % cell)

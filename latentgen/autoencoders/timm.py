@@ -11,6 +11,7 @@ from latentgen.autoencoders.downloads import hub_trouble
 from latentgen.config import check_choice
 from latentgen.errors import InputError
 from latentgen.images.pixels import ImageShape
+from latentgen.networks.whitening import Whitening
 from latentgen.progress import first_line
 from latentgen.storage import Header
 
@@ -33,14 +34,20 @@ class Timm(Builtin):
     def __init__(self, shape: ImageShape, config: Header) -> None:
         super().__init__(shape, config)
         self.backbone: nn.Module = nn.Identity()
+        about = config["backbone"]
         width = self.grid[2]
-        layers = [nn.Conv2d(_COMPONENTS * len(_DEPTHS), width, 1), Residual(width, 1)]
-        if latent_grid(shape) != self.grid[:2]:  # A vector latent starts from a coarser grid.
+        layers = [nn.Conv2d(_components(about) * len(about["layers"]), width, 1), Residual(width, 1)]
+        if self.feature_grid != self.grid[:2]:  # A vector latent starts from a coarser grid.
             layers += [nn.Conv2d(width, width, 3, 2, 1), Residual(width, 1)]
         self.encoder = nn.Sequential(*layers)
 
+    @property
+    def feature_grid(self) -> tuple[int, int]:
+        height, width = self.config["backbone"].get("grid") or latent_grid(self.shape)
+        return height, width
+
     def make_backbone(self, model: Any = None) -> "FrozenLayers":
-        return FrozenLayers(self.config["backbone"], latent_grid(self.shape), model)
+        return FrozenLayers(self.config["backbone"], self.feature_grid, model)
 
     def _encode(self, images: Tensor) -> Tensor:
         return self.reduce(self.backbone(images))
@@ -67,7 +74,7 @@ class FrozenLayers(nn.Module):
         self.model.eval().requires_grad_(False)
         for name in ("mean", "deviation"):
             self.register_buffer(name, torch.tensor(about[name]).view(-1, 1, 1))
-        self.projections = nn.ModuleList(nn.Conv2d(width, _COMPONENTS, 1) for width in about["widths"])
+        self.projections = nn.ModuleList(nn.Conv2d(width, _components(about), 1) for width in about["widths"])
         self.projections.requires_grad_(False)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -87,12 +94,11 @@ class FrozenLayers(nn.Module):
         """Whiten the `features` of some images."""
         for projection, features in zip(self.projections, layers, strict=True):
             assert isinstance(projection, nn.Conv2d) and projection.bias is not None
-            rows = features.movedim(1, -1).flatten(0, 2).cpu().double()
-            values, vectors = torch.linalg.eigh(rows.T.cov())
-            whitener = vectors * (values.clamp(min=0) + 0.01 * values.mean() + 1e-30).rsqrt()
-            leading = functional.pad(whitener.flip(1), (0, _COMPONENTS - len(values))).T
+            whitening = Whitening.fit(features.movedim(1, -1).flatten(0, 2).cpu().double(), 0.01)
+            components = whitening.matrix.flip(1)
+            leading = functional.pad(components, (0, projection.out_channels - len(components))).T
             projection.weight.copy_(leading[..., None, None])
-            projection.bias.copy_(-leading @ rows.mean(0))
+            projection.bias.copy_(-leading @ whitening.centre)
 
 
 def pretrained_model(spec: str, option: str) -> Any:
@@ -130,7 +136,13 @@ def fetch(spec: str, shape: ImageShape, grid: tuple[int, int]) -> tuple[Any, Hea
     chosen = [round(depth * (len(layers) - 1)) for depth in _DEPTHS]
     about = {"architecture": data["architecture"], "size": size, "resized": resized, "layers": chosen}
     widths = [layers[number].shape[1] for number in chosen]
+    about |= {"grid": list(grid), "components": _COMPONENTS}
     return model, about | {"widths": widths, "mean": data["mean"], "deviation": data["std"]}
+
+
+def _components(about: Header) -> int:
+    """Files of format 1 leave it out."""
+    return about.get("components", 64)
 
 
 def _layers(model: Any, pixels: Tensor) -> list[Tensor]:

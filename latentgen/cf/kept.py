@@ -10,6 +10,7 @@ from torch.nn import functional
 from latentgen.cf.labels import LabelPair
 from latentgen.cf.nodes import NodeNetwork, Steering
 from latentgen.cf.queries import GaussianQueries
+from latentgen.config import CFConfig, MatchConfig
 
 _BETAS = (0.8, 0.99)
 _HIDDEN = 16
@@ -41,12 +42,12 @@ class KeptQueries(GaussianQueries):
     def __init__(
         self,
         dimensions: int,
-        count: int = 256,
+        count: int = CFConfig.queries,
         *,
         steering: Steering | None = "gnn",
-        neighbours: int = 8,
-        step_size: float = 0.03,
-        repulsion: float = 12.0,
+        neighbours: int = CFConfig.neighbours,
+        step_size: float = MatchConfig.query_step,
+        repulsion: float = MatchConfig.repulsion,
         learning_rate: float = 3e-3,
         **options: Any,
     ) -> None:

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from latentgen.config import CFConfig
+
 LabelPair = tuple[Tensor, Tensor]
 
 
@@ -17,7 +19,7 @@ class LabelQueries(nn.Module):
     codes: Tensor
     grid: Tensor
 
-    def __init__(self, classes: int, count: int, reach: float = 1.0) -> None:
+    def __init__(self, classes: int, count: int, reach: float = CFConfig.label_reach) -> None:
         super().__init__()
         self.register_buffer("codes", torch.pi * (2 * torch.rand(classes, count) - 1))
         # Shuffled, since a query's place in the list also sets its radius.

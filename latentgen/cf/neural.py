@@ -9,6 +9,7 @@ from torch.nn import functional
 from latentgen.cf.distance import ECF, ecf_of_phases, safe_root
 from latentgen.cf.labels import LabelPair
 from latentgen.cf.queries import QueryOptimizer
+from latentgen.config import CFConfig, NeuralConfig
 
 _GAIN = 3.0
 _CLASS_WEIGHT = 0.1
@@ -28,12 +29,12 @@ class NeuralQueries(QueryOptimizer):
     def __init__(
         self,
         dimensions: int,
-        count: int = 256,
+        count: int = CFConfig.queries,
         *,
-        width: int = 256,
-        critic_steps: int = 2,
-        learning_rate: float = 1e-3,
-        classifier: bool = False,
+        width: int = NeuralConfig.width,
+        critic_steps: int = NeuralConfig.critic_steps,
+        learning_rate: float = NeuralConfig.learning_rate,
+        classifier: bool = NeuralConfig.classifier,
         **options: Any,
     ) -> None:
         super().__init__(dimensions, count, **options)

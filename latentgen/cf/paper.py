@@ -9,6 +9,7 @@ from latentgen.cf.distance import Turns, ecf_pair, safe_root
 from latentgen.cf.labels import LabelPair
 from latentgen.cf.nodes import NodeNetwork, Steering
 from latentgen.cf.queries import QueryOptimizer
+from latentgen.config import CFConfig, PaperConfig
 
 _HIDDEN = 128
 _LARGEST_CHANGE = 0.5
@@ -27,12 +28,12 @@ class PaperQueries(QueryOptimizer):
     def __init__(
         self,
         dimensions: int,
-        count: int = 256,
+        count: int = CFConfig.queries,
         *,
         steering: Steering | None = "gnn",
-        neighbours: int = 8,
-        deviation: float = 1.0,
-        learning_rate: float = 1e-3,
+        neighbours: int = CFConfig.neighbours,
+        deviation: float = PaperConfig.deviation,
+        learning_rate: float = PaperConfig.query_learning_rate,
         **options: Any,
     ) -> None:
         super().__init__(dimensions, count, **options)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from latentgen.cf.distance import ECF, Turns, cf_gap, ecf_pair
 from latentgen.cf.labels import LabelPair, LabelQueries
+from latentgen.config import CFConfig, MatchConfig
 from latentgen.runtime.ranks import SOLO, Ranks
 
 
@@ -32,8 +33,8 @@ class QueryOptimizer(nn.Module, ABC):
         dimensions: int,
         count: int,
         *,
-        amplitude: float = 1.0,
-        phase: float = 1.0,
+        amplitude: float = CFConfig.amplitude,
+        phase: float = CFConfig.phase,
         label_queries: LabelQueries | None = None,
         ranks: Ranks = SOLO,
     ) -> None:
@@ -94,9 +95,9 @@ class GaussianQueries(QueryOptimizer):
     def __init__(
         self,
         dimensions: int,
-        count: int = 256,
+        count: int = CFConfig.queries,
         *,
-        deviations: tuple[float, float] = (0.6, 2.0),
+        deviations: tuple[float, float] = (MatchConfig.least_deviation, MatchConfig.most_deviation),
         variances: Tensor | None = None,
         **options: Any,
     ) -> None:

@@ -8,22 +8,27 @@ from typer import Option
 from latentgen.cli import options
 from latentgen.cli.session import run
 from latentgen.config import Optimizer, Recipe
-from latentgen.progress import listing
+from latentgen.progress import duration, listing
 
 if TYPE_CHECKING:
     from latentgen.api.fit import Fitted
+    from latentgen.api.fitting.forecast import Planned
 
 
 def fit(
+    from_: Annotated[
+        str | None,
+        Option("--from", metavar="RUN", help="Continue a finished run, or fine-tune an exported sampler."),
+    ] = None,
     optimizer: Annotated[
-        Optimizer, Option(help="What chooses the characteristic function's queries.")
-    ] = "gnn",
+        Optimizer | None, Option(help="What chooses the characteristic function's queries. [default: gnn]")
+    ] = None,
     recipe: Annotated[
-        Recipe, Option(help="`paper` is the method as published; `tuned` gives better images.")
-    ] = "tuned",
+        Recipe | None, Option(help="`paper` is the method as published. [default: tuned, for better images]")
+    ] = None,
     conditional: Annotated[
-        bool, Option("--conditional", help="Learn the classes, for `sample --class`.")
-    ] = False,
+        bool | None, Option("--conditional/--no-conditional", help="Learn the classes, for `sample --class`.")
+    ] = None,
     steps: options.Steps = None,
     time_limit: options.TimeLimit = None,
     name: Annotated[
@@ -32,10 +37,13 @@ def fit(
     restart: Annotated[
         bool, Option("--restart", help="Start from the beginning. Finished runs are kept.")
     ] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show the plan, with its time and memory, and train nothing.")
+    ] = False,
     tensorboard: options.Tensorboard = None,
     workdir: options.Workdir = None,
     config: options.ConfigFile = None,
-    seed: options.Seed = 0,
+    seed: options.InheritedSeed = None,
     device: options.Device = "auto",
     precision: options.Precision = "auto",
     as_json: options.Json = False,
@@ -44,9 +52,10 @@ def fit(
 ) -> None:
     """Train a generator on the cached latents.
 
-    The same command resumes an interrupted run. Other settings start a new one.
+    The same command resumes an interrupted run. Other settings start a new one. With --from, options that
+    you leave out are those of that run.
     """
-    run("fit", _describe, **locals())
+    run("fit", _describe_plan if dry_run else _describe, **locals())
 
 
 def _describe(result: "Fitted") -> Iterator[str]:
@@ -58,3 +67,18 @@ def _describe(result: "Fitted") -> Iterator[str]:
     if result.classes:
         yield f"Classes for --class: {listing(result.classes)}."
     yield f"Next: {result.next}"
+
+
+def _describe_plan(plan: "Planned") -> Iterator[str]:
+    network = plan.network
+    sizes = f"width {network['width']}, {network['blocks']} blocks"
+    yield f"Network: {network['kind']}, {sizes}, {plan.parameters / 1e6:.2f} million parameters."
+    for name, stage in plan.stages.items():
+        yield f"{name}: {stage['steps']:,} steps of {stage['batch']:,}, {stage['share']:.0%} of the time."
+    if plan.views:
+        yield f"Views: {listing(list(plan.views))}."
+    cost = f"about {duration(plan.seconds)} and {plan.memory_bytes / 1e9:.1f} GB of memory"
+    yield f"For {plan.examples:,} examples on a typical {plan.device} device: {cost}."
+    if plan.run:
+        yield f"{plan.run} has this plan, and {'is finished' if plan.finished else 'would be resumed'}."
+    yield "Nothing was trained. Drop --dry-run to train."

@@ -54,4 +54,5 @@ def _describe(result: "WorkdirInfo | SamplerInfo") -> Iterator[str]:
 def _training(run: dict[str, Any]) -> str:
     state = f"{run['steps']:,} steps, novelty {run['novelty']:.2f}" if "steps" in run else "unfinished"
     kind = "conditional, " if run.get("conditional") else ""
+    kind += f"from {run['from']}, " if run.get("from") else ""
     return f"{kind}{run['recipe']}, {run['optimizer']}, seed {run['seed']}, {state}"

@@ -32,6 +32,10 @@ ConfigFile = Annotated[
 ]
 Tensorboard = Annotated[Path | None, Option(metavar="DIR", help="Also log training metrics here.")]
 Seed = Annotated[int, Option(metavar="N", envvar="LATENTGEN_SEED", help="The seed of every random choice.")]
+InheritedSeed = Annotated[
+    int | None,
+    Option(metavar="N", envvar="LATENTGEN_SEED", help="The seed of every random choice. [default: 0]"),
+]
 Device = Annotated[
     str, Option(metavar="NAME", envvar="LATENTGEN_DEVICE", help="auto, cpu, cuda, cuda:N or mps.")
 ]

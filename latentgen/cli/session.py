@@ -72,7 +72,7 @@ def fail(message: str, status: int, *, as_json: bool, **details: object) -> int:
 
 
 def _call(name: str, arguments: dict[str, Any], progress: Progress) -> Any:
-    config = load_config(arguments.pop("config"))  # A command that has no use for it still checks it.
+    load_config(config := arguments.pop("config"))  # A command that has no use for it still checks it.
     function = getattr(latentgen, name)
     offered = {"config": config, "progress": progress, "distributed": True}
     taken = inspect.signature(function).parameters

@@ -1,4 +1,4 @@
-"""Building a network from a file's header, which may be damaged, before its weights are put in."""
+"""Building a network without its weights, to count them or to check a file's header, which may be damaged."""
 
 import threading
 from collections.abc import Iterator
@@ -21,6 +21,13 @@ class _Uninitialised(TorchFunctionMode):
 
 
 @contextmanager
+def weightless() -> Iterator[None]:
+    """Modules built inside allocate nothing."""
+    with torch.device("meta"), _Uninitialised():
+        yield
+
+
+@contextmanager
 def within_weights(tensors: int) -> Iterator[None]:
     """Modules built inside allocate nothing, and cannot be many more than that number of `tensors` fill."""
     built, thread = count(), threading.get_ident()
@@ -29,5 +36,5 @@ def within_weights(tensors: int) -> Iterator[None]:
         if threading.get_ident() == thread and next(built) > 8 * tensors + 2000:
             raise ValueError("far more layers than weights")
 
-    with module.register_module_module_registration_hook(counted), torch.device("meta"), _Uninitialised():
+    with module.register_module_module_registration_hook(counted), weightless():
         yield

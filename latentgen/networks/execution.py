@@ -1,6 +1,8 @@
 """How a network is run: whole or in parts, eagerly or compiled. Neither choice changes the gradient."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 
@@ -9,6 +11,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 Job = Callable[..., list[Tensor]]
+_REPEATED = ContextVar("repeated", default=False)
 
 
 @dataclass(frozen=True)
@@ -22,17 +25,27 @@ class Execution:
     compiled: bool = False
 
     def run(self, job: Job, network: nn.Module, inputs: Tensor, context: Tensor) -> list[Tensor]:
-        if self.compiled:
-            job = _compiled(job, inputs.is_cuda)
+        if self.compiled and _REPEATED.get():
+            job = _compiled(job)
         if self.parts == 1:
             return job(network, inputs, context)
         parts = zip(inputs.chunk(self.parts), context.expand(len(inputs), -1).chunk(self.parts), strict=True)
-        outputs = [checkpoint(job, network, *part, use_reentrant=False) for part in parts]
+        outputs = [
+            checkpoint(job, network, *part, use_reentrant=False, preserve_rng_state=False) for part in parts
+        ]
         return [torch.cat(pieces) for pieces in zip(*outputs, strict=True)]
 
 
+@contextmanager
+def repeated() -> Iterator[None]:
+    """Marks the passes of a training step. Others come in many shapes, too seldom to be worth compiling."""
+    token = _REPEATED.set(True)
+    try:
+        yield
+    finally:
+        _REPEATED.reset(token)
+
+
 @cache
-def _compiled(job: Job, cuda_graphs: bool) -> Job:
-    fast = torch.compile(job, dynamic=False, mode="reduce-overhead" if cuda_graphs else None)
-    # A CUDA graph's next replay overwrites its outputs.
-    return (lambda *inputs: [output.clone() for output in fast(*inputs)]) if cuda_graphs else fast
+def _compiled(job: Job) -> Job:
+    return torch.compile(job, dynamic=False)

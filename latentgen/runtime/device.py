@@ -18,6 +18,7 @@ from latentgen.errors import InputError
 from latentgen.runtime.ranks import SOLO, Ranks
 
 Module = TypeVar("Module", bound=nn.Module)
+LARGEST_DRAW = (1 << 31) - 1  # MPS draws 32-bit integers.
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,8 @@ class Runtime:
     @property
     def tier(self) -> str:
         """The kind of device, which sets the default budgets."""
-        if self.device.type == "cpu":
-            return "cpu-bf16" if _has_bf16(self.device) and self.dtype == torch.bfloat16 else "cpu"
-        return self.device.type
+        fast = self.dtype == torch.bfloat16 and _has_bf16(self.device)
+        return self.device.type + "-bf16" * fast
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
@@ -80,13 +80,21 @@ class Runtime:
 class Stream:
     """Random tensors drawn on the device.
 
-    Each training step names its own stream, so a checkpoint needs no random state. Every one of the `ranks`
-    draws the whole batch and keeps its own rows, so their number does not change the batch.
+    Every one of the `ranks` draws the whole batch and keeps its own rows, so their number does not change
+    the batch.
     """
 
     generator: torch.Generator
     device: torch.device
     ranks: Ranks = SOLO
+
+    def reseed(self, seed: int, *names: object) -> None:
+        """Go on as the new stream of that seed and those names would."""
+        self.generator.manual_seed(_derive(seed, *names))
+
+    def whole(self) -> "Stream":
+        """The same stream, for draws that every rank keeps entire."""
+        return replace(self, ranks=SOLO)
 
     def normal(self, count: int, *shape: int) -> Tensor:
         return self._own(torch.randn, count, shape)
@@ -96,6 +104,10 @@ class Stream:
 
     def indices(self, limit: int, count: int) -> Tensor:
         return self._own(partial(torch.randint, limit), count, ())
+
+    def integers(self, count: int) -> Tensor:
+        """Up to `LARGEST_DRAW`, for a limit or odds that only a tensor holds."""
+        return self.indices(LARGEST_DRAW, count)
 
     def rows(self, table: Tensor, count: int) -> Tensor:
         return table.index_select(0, self.indices(len(table), count))

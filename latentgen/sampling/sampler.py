@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
 from pathlib import Path
 
 import torch
@@ -12,7 +11,7 @@ from latentgen import autoencoders, storage
 from latentgen.config import check_positive
 from latentgen.errors import InputError, LatentgenError
 from latentgen.labels import natural_order
-from latentgen.networks.backbones import Architecture
+from latentgen.networks.backbones import format_1, from_header
 from latentgen.networks.empty import within_weights
 from latentgen.networks.generator import Generator
 from latentgen.networks.normaliser import Normaliser
@@ -32,6 +31,9 @@ class Sampler:
     size. It is therefore the same however many are asked for. `classes` gives the size of each class that
     a conditional generator knows.
     """
+
+    #: A generator from a file of format 1 is written back as it was, so that its hash and its export hold.
+    _format_1: Header | None = None
 
     def __init__(
         self,
@@ -111,14 +113,13 @@ class Sampler:
 
     def _stored(self, *, decoder: bool, half: bool) -> tuple[Header, dict[str, Tensor]]:
         tensors = storage.with_prefix("generator", self.generator.state_dict())
-        sizes = {
-            name: size for name, size in asdict(self.generator.architecture).items() if name != "classes"
-        }
-        header: Header = {
-            "generator": {**sizes, "dense": self.generator.dense},
-            "decoder": None,
-            "training": self.training,
-        } | ({"classes": list(self.classes.items())} if self.classes else {})
+        header: Header = {"decoder": None, "training": self.training}
+        if self._format_1:
+            header |= {"generator": self._format_1, "format": 1}
+        else:
+            header["generator"] = {**self.generator.architecture.header(), "dense": self.generator.dense}
+        if self.classes:
+            header["classes"] = list(self.classes.items())
         if decoder and self.decoder:
             header["decoder"] = autoencoders.describe(self.decoder)
             tensors |= storage.with_prefix("decoder", self.decoder.stored())
@@ -150,7 +151,9 @@ class Sampler:
             raise
         except Exception as error:  # A wrong size can fail anywhere in a network's constructor.
             raise InputError(f"The weights in {path} do not match its header. Export it again.") from error
-        return cls(generator, normaliser, decoder, runtime, training, classes)
+        sampler = cls(generator, normaliser, decoder, runtime, training, classes)
+        sampler._format_1 = None if "kind" in header["generator"] else header["generator"]
+        return sampler
 
     @torch.no_grad()
     def _generate(self, draws: Draws, start: int, count: int) -> Tensor:
@@ -178,12 +181,15 @@ def _halved(tensor: Tensor) -> Tensor:
 def _rebuild(
     description: Header, classes: int, tensors: Mapping[str, Tensor]
 ) -> tuple[Generator, Normaliser]:
-    sizes = {**description, "shape": tuple(description["shape"]), "classes": classes}
-    if sizes["shape"] != tensors["normaliser.centre"].shape:
-        raise ValueError("another shape than the normaliser's")
+    sizes = dict(description)
     dense = sizes.pop("dense")
-    generator = Generator(Architecture(**sizes), dense=dense)
-    normaliser = Normaliser(sizes["shape"], tails="normaliser.tails" in tensors)
+    architecture = from_header(sizes) if "kind" in sizes else format_1.from_sizes(**sizes, classes=classes)
+    if architecture.shape != tensors["normaliser.centre"].shape or architecture.classes != classes:
+        raise ValueError("another shape than the normaliser's, or other classes than are named")
+    if not architecture.takes(architecture.shape):
+        raise ValueError("a network that does not take this shape")
+    generator = Generator(architecture, dense=dense)
+    normaliser = Normaliser(architecture.shape, tails="normaliser.tails" in tensors)
     for name, module in (("generator", generator), ("normaliser", normaliser)):
         stored = storage.under_prefix(name, tensors).items()
         module.load_state_dict({key: t.to(torch.float32, copy=True) for key, t in stored}, assign=True)

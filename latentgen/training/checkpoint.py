@@ -1,7 +1,7 @@
-"""A stage's whole state, in memory or as one safetensors file."""
+"""A stage's state, in the host's memory or as one safetensors file."""
 
-from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import torch
@@ -31,16 +31,22 @@ class Position:
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """All that a stage needs to go on or, once it is finished, only its results."""
+
     position: Position
     tensors: dict[str, Tensor]
 
+    @cached_property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.tensors.values())
+
     @classmethod
     def take(cls, stage: Stage, position: Position) -> "Checkpoint":
-        tensors = storage.with_prefix("stage", stage.state_dict())
-        for prefix, optimizer in _optimizers(stage):
+        tensors = storage.with_prefix("stage", _state(stage, position))
+        for number, optimizer in enumerate([] if position.finished else stage.every_optimizer()):
             for index, state in optimizer.state_dict()["state"].items():
-                tensors |= storage.with_prefix(f"{prefix}.{index}", state)
-        return cls(replace(position), {name: tensor.clone() for name, tensor in tensors.items()})
+                tensors |= storage.with_prefix(f"optimizer{number}.{index}", state)
+        return cls(replace(position), {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()})
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
@@ -56,30 +62,34 @@ class Checkpoint:
         storage.write_tensors(path, _KIND, asdict(self.position), self.tensors)
 
     def fits(self, stage: Stage) -> bool:
-        held, needed = storage.under_prefix("stage", self.tensors), stage.state_dict()
-        return held.keys() == needed.keys() and all(held[name].shape == needed[name].shape for name in held)
+        """It must have every weight. A buffer that it lacks keeps the value that the stage gave it."""
+        held = storage.under_prefix("stage", self.tensors)
+        weights = dict(stage.named_parameters())
+        return all(
+            held[name].shape == tensor.shape if name in held else name not in weights
+            for name, tensor in _state(stage, self.position).items()
+        )
 
     def restore(self, stage: Stage) -> Position:
-        stage.load_state_dict(storage.under_prefix("stage", self.tensors))
-        saved = {own: storage.under_prefix(prefix, self.tensors) for prefix, own in _optimizers(stage)}
-        # Another set of optimizers divided the parameters otherwise, so only the weights carry over.
-        complete = all(saved.values())
-        for optimizer, held in saved.items():
-            parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
-            states: dict[int, dict[str, Tensor]] = {}
-            for key, tensor in held.items() if complete else ():
+        held = storage.under_prefix("stage", self.tensors)
+        stage.load_state_dict(
+            {name: held[name] for name in _state(stage, self.position) if name in held}, False
+        )
+        for number, optimizer in enumerate([] if self.position.finished else stage.every_optimizer()):
+            optimizer.state.clear()
+            for key, tensor in storage.under_prefix(f"optimizer{number}", self.tensors).items():
                 index, name = key.split(".")
-                like = parameters[int(index)]
+                parameter = optimizer.param_groups[0]["params"][int(index)]
                 # Fused optimizers need their state in the parameter's own memory layout.
-                fresh = torch.empty_like(like if like.shape == tensor.shape else tensor)
-                states.setdefault(int(index), {})[name] = fresh.copy_(tensor)
-            optimizer.load_state_dict({**optimizer.state_dict(), "state": states})
+                like = parameter if parameter.shape == tensor.shape else tensor
+                optimizer.state[parameter][name] = torch.empty_like(like, device=parameter.device).copy_(
+                    tensor
+                )
         return replace(self.position)
 
 
-def _optimizers(stage: Stage) -> Iterator[tuple[str, torch.optim.Optimizer]]:
-    """The stage's optimizers, and those that its query optimizers keep for themselves."""
-    own = [module.optimizer for module in stage.modules() if hasattr(module, "optimizer")]
-    for number, optimizer in enumerate([*stage.optimizers, *own]):
-        assert isinstance(optimizer, torch.optim.Optimizer)
-        yield f"optimizer{number}", optimizer
+def _state(stage: Stage, position: Position) -> dict[str, Tensor]:
+    whole = stage.state_dict().items()
+    return {
+        name: tensor for name, tensor in whole if not position.finished or name.split(".")[0] in stage.results
+    }

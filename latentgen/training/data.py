@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from latentgen.networks.normaliser import Normaliser
-from latentgen.runtime.device import Stream
+from latentgen.runtime.device import LARGEST_DRAW, Stream
 
 _LEAST_STEPS_IN_WINDOW = 200
-_BLOCK_NUMBERS, _SURVEYED_NUMBERS, _LEAST_SURVEYED = 1 << 22, 1 << 26, 256
-_LARGEST_DRAW = (1 << 31) - 1  # MPS draws 32-bit integers.
+_BLOCK_NUMBERS = 1 << 22
+_SURVEYED_NUMBERS = 1 << 26
+_LEAST_SURVEYED = 256
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,12 @@ class Examples:
         )
         return Examples(self.latents[rows], labels, families)
 
-    def draw(self, stream: Stream, count: int) -> tuple[Tensor, Tensor | None]:
+    def draw(self, stream: Stream, count: int) -> "Examples":
         """Classes come up by the square root of their size, so rare ones are learned, but not by heart."""
         rows = self._rows(stream, count)
-        return self.latents.index_select(0, rows), None if self.labels is None else self.labels[rows]
+        return Examples(
+            self.latents.index_select(0, rows), None if self.labels is None else self.labels[rows]
+        )
 
     def draw_labels(self, stream: Stream, count: int) -> Tensor | None:
         return None if self.labels is None else self.labels[self._rows(stream, count)]
@@ -46,55 +49,36 @@ class Examples:
     def thinned(self, each: int) -> "Examples":
         """The first `each` rows of every family, as many as statistics need."""
         head = self[: max(_LEAST_SURVEYED, _SURVEYED_NUMBERS // self.latents[0].numel())]
-        if head.families is None or (groups := _Groups.of(head.families)).sizes.max() <= each:
+        if head.families is None:
             return head
-        ranks = torch.arange(len(head), device=groups.order.device) - groups.starts.repeat_interleave(
-            groups.sizes
-        )
-        return head[groups.order[ranks < each].sort().values]
+        families, order = head.families.cpu().sort(stable=True)
+        early = torch.arange(len(head)) - torch.searchsorted(families, families) < each
+        return head if early.all() else head[order[early].sort().values]
+
+    def relabel(self, labels: Tensor | None, families: Tensor) -> None:
+        """Describe other latents, in the tensors that a recorded step reads."""
+        for column, values in ((self.labels, labels), (self.families, families)):
+            if column is not None and values is not None:
+                column.copy_(values)
+        self._bounds.copy_(self._weigh())
 
     def _rows(self, stream: Stream, count: int) -> Tensor:
-        families, classes = self._examples
-        if classes is None:
-            examples = stream.indices(len(families.sizes) if families else len(self), count)
-        else:
-            groups, bounds = classes
-            examples = groups.draw(stream, torch.searchsorted(bounds, stream.uniform(count), right=True))
-        return families.draw(stream, examples) if families else examples
+        return torch.searchsorted(self._bounds, stream.integers(count), right=True)
 
     @cached_property
-    def _examples(self) -> tuple["_Groups | None", tuple["_Groups", Tensor] | None]:
-        """The rows by family, unless all are of one size, and those examples by class, with classes' odds."""
-        families, labels = None, self.labels
+    def _bounds(self) -> Tensor:
+        return self._weigh().to(self.latents.device)
+
+    def _weigh(self) -> Tensor:
+        """The range of a random integer, cut into one part for each row in proportion to its odds."""
+        odds = torch.ones(len(self), dtype=torch.float64)
+        labels = torch.zeros(len(self), dtype=torch.long) if self.labels is None else self.labels.cpu()
         if self.families is not None:
-            numbers = self.families.cpu().unique(return_inverse=True)[1].to(self.families.device)
-            groups = _Groups.of(numbers if labels is None else numbers + len(self) * labels)
-            if groups.sizes.min() < groups.sizes.max():
-                families, labels = groups, None if labels is None else labels[groups.order[groups.starts]]
-        if labels is None:
-            return families, None
-        bounds = (classes := _Groups.of(labels)).sizes.sqrt().cumsum(0)
-        return families, (classes, bounds[:-1] / bounds[-1])
-
-
-@dataclass(frozen=True)
-class _Groups:
-    """Places that share a value: group g has `sizes[g]` of them, from `starts[g]` on in `order`."""
-
-    order: Tensor
-    starts: Tensor
-    sizes: Tensor
-
-    @classmethod
-    def of(cls, values: Tensor) -> "_Groups":
-        sizes = values.cpu().unique(return_counts=True)[1].to(values.device)
-        return cls(values.cpu().argsort(stable=True).to(values.device), sizes.cumsum(0) - sizes, sizes)
-
-    def draw(self, stream: Stream, groups: Tensor) -> Tensor:
-        """A random member of each of these `groups`."""
-        return self.order[
-            self.starts[groups] + stream.indices(_LARGEST_DRAW, len(groups)) % self.sizes[groups]
-        ]
+            numbers = self.families.cpu().unique(return_inverse=True)[1] + len(self) * labels
+            _, groups, sizes = numbers.unique(return_inverse=True, return_counts=True)
+            odds /= sizes[groups]
+        totals = odds.div_(labels.bincount(odds).sqrt()[labels]).cumsum_(0)
+        return (totals[:-1] * (LARGEST_DRAW / totals[-1])).long()
 
 
 @dataclass(frozen=True)
@@ -133,10 +117,18 @@ class Latents:
         *,
         each_dimension: bool = False,
         views: int = 1,
+        inherited: Normaliser | None = None,
     ) -> "Latents":
-        """Works in place, since the latents may fill much of the memory."""
+        """Works in place, since the latents may fill much of the memory.
+
+        Networks that are already trained need the normaliser that they `inherited`.
+        """
         normaliser = Normaliser(tuple(train.latents.shape[1:])).to(train.latents.device)
         normaliser.fit(train.thinned(views).latents, each_dimension=each_dimension, views=views)
+        if inherited:  # A dimension that was constant, and no longer is, must not stay pinned.
+            inherited.to(train.latents.device)
+            inherited.scale = torch.where(inherited.scale > 0, inherited.scale, normaliser.scale)
+            normaliser = inherited
         for split in (train, validation):
             for block in split.latents.split(max(1, _BLOCK_NUMBERS // train.latents[0].numel())):
                 block.copy_(normaliser(block))
@@ -150,9 +142,9 @@ class Latents:
     def examples(self) -> int:
         return round(len(self.train) * (self.windows.count if self.windows else 1) * self.distinct_share)
 
-    def at(self, step: int, batch: int) -> Examples:
-        """The training latents of this step. A window stays for about one pass over it."""
-        return self.window(step // max(_LEAST_STEPS_IN_WINDOW, len(self.train) // batch))
+    def turn_to(self, step: int, batch: int) -> None:
+        """Fill `train` with the latents of this step. A window stays for about one pass over it."""
+        self.window(step // max(_LEAST_STEPS_IN_WINDOW, len(self.train) // batch))
 
     def window(self, number: int) -> Examples:
         if self.windows and (number := number % self.windows.count) != self._shown:
@@ -160,5 +152,6 @@ class Latents:
             for rows, latents in pieces:
                 staged = latents.pin_memory() if held.is_cuda else latents
                 held[rows] = self.normaliser(staged.to(held.device, non_blocking=held.is_cuda))
-            self.train, self._shown = Examples(held, *about), number
+            self.train.relabel(*about)
+            self._shown = number
         return self.train

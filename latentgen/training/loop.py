@@ -17,11 +17,15 @@ from latentgen.runtime.ranks import RankLost
 from latentgen.runtime.signals import deferred_signals
 from latentgen.training.checkpoint import Checkpoint, Position
 from latentgen.training.stages.contract import Stage
+from latentgen.training.step import Step
 
 _CHECKPOINT_SECONDS = 30
+# A large network is saved less often, or writing it would take much of the time.
+_CHECKPOINT_BYTES_A_SECOND = 5e6
 _LOG_LINES = 40
 _WARM_UP_STEPS = 30
-_MOST_RETREATS, _RETREAT_FACTOR = 4, 0.3
+_MOST_RETREATS = 4
+_RETREAT_FACTOR = 0.3
 
 
 @dataclass
@@ -29,6 +33,7 @@ class Trainer:
     """Runs stages one after another, and resumes them from the checkpoints in `folder`.
 
     With a `time_limit`, counted from `started` and over all attempts, stages ignore their step counts.
+    With `graph`, a CUDA device replays each step as one graph.
     """
 
     runtime: Runtime
@@ -37,6 +42,7 @@ class Trainer:
     progress: Progress
     time_limit: float | None = None
     started: float = field(default_factory=time.monotonic)
+    graph: bool = True
     on_review: Callable[[Stage, int], None] = lambda stage, step: None
     steps_done: int = 0
     _log_bytes: int = 0
@@ -50,7 +56,8 @@ class Trainer:
 
     def train(self, stage: Stage, steps: int, time_share: float = 1.0) -> None:
         """Train for `steps`, or for `time_share` of the time that is left."""
-        position, ranks = self._resume(stage), self.runtime.ranks
+        position = self._resume(stage)
+        ranks = self.runtime.ranks
         if not position.finished:
             seconds = None
             if self.time_limit is not None:
@@ -62,22 +69,8 @@ class Trainer:
         self.steps_done += position.step
         self._log_bytes = position.log_bytes
 
-    def step(self, stage: Stage, step: int, rates: list[float]) -> torch.Tensor:
-        """One update. Nothing in it waits for the device."""
-        with self.runtime.autocast():
-            loss = stage.loss(self.runtime.stream(self.seed, stage.name, step, sharded=True), step)
-        loss.backward()
-        trained = [p for optimizer in stage.optimizers for p in optimizer.param_groups[0]["params"]]
-        self.runtime.ranks.average_gradients(trained)
-        if stage.max_gradient_norm:
-            foreach = self.runtime.device.type in ("cpu", "cuda")
-            torch.nn.utils.clip_grad_norm_(trained, stage.max_gradient_norm, foreach=foreach)
-        for optimizer, rate in zip(stage.optimizers, rates, strict=True):
-            optimizer.param_groups[0]["lr"] = rate
-            optimizer.step()
-            optimizer.zero_grad()
-        stage.after_step(step)
-        return loss.detach()
+    def step(self, stage: Stage) -> Step:
+        return Step(stage, self.runtime, self.seed, self.progress, graph=self.graph)
 
     def _resume(self, stage: Stage) -> Position:
         if (path := self.checkpoint_file(stage)).exists():
@@ -97,11 +90,18 @@ class _Attempt:
     def __init__(
         self, trainer: Trainer, stage: Stage, at: Position, steps: int, seconds: float | None, share: float
     ) -> None:
-        self.trainer, self.stage, self.at, self.ranks = trainer, stage, at, trainer.runtime.ranks
-        self.steps, self.seconds, self.share = steps, seconds, share
-        self.rates = [optimizer.param_groups[0]["lr"] for optimizer in stage.optimizers]
-        self.begun, self.path = time.monotonic() - at.seconds, trainer.checkpoint_file(stage)
-        self.good, self.saved = Checkpoint.take(stage, at), replace(at)
+        self.trainer = trainer
+        self.ranks = trainer.runtime.ranks
+        self.stage = stage
+        self.step = trainer.step(stage)
+        self.at = at
+        self.steps = steps
+        self.seconds = seconds
+        self.share = share
+        self.begun = time.monotonic() - at.seconds
+        self.path = trainer.checkpoint_file(stage)
+        self.good = Checkpoint.take(stage, at)
+        self.saved = replace(at)
         self.metrics: dict[str, float] = {}
 
     def run(self) -> Position:
@@ -113,20 +113,28 @@ class _Attempt:
                 if self.good.position.step > self.saved.step:  # The leader may be the one that is gone.
                     self.good.write(self.path)
                 raise
+            finally:
+                self.step.replay = None  # NCCL cannot shut down while a graph of its calls exists.
+                self.trainer.graph &= bool(self.step.recorder)  # CUDA may not survive a second failure.
         if not self.at.finished:  # The signal went to another rank, or the caller's own handler returned.
             raise KeyboardInterrupt
         return self.at
 
     def _advance(self, signals: list[int]) -> bool:
         """Take a step, and return whether to go on."""
-        at, stage, before = self.at, self.stage, self.at.fraction
+        at = self.at
+        stage = self.stage
+        before = at.fraction
         # A short warm-up, flat to a third of the stage, then linear decay.
         factor = min((at.step + 1) / _WARM_UP_STEPS, 1, 1.5 * (1 - before)) * _RETREAT_FACTOR**at.retreats
-        loss = self.trainer.step(stage, at.step, [rate * factor for rate in self.rates])
+        loss = self.step(at.step, factor)
         at.step += 1
         at.seconds = self.ranks.most(time.monotonic() - self.begun)[0]
         at.fraction = min(1, at.step / self.steps if self.seconds is None else at.seconds / self.seconds)
         review, log = (int(at.fraction * n) > int(before * n) for n in (stage.reviews, _LOG_LINES))
+        # On a long budget, a small set could be memorised before the first of the evenly spaced reviews.
+        doubled = at.step >= stage.first_review and at.step.bit_count() == 1
+        review |= doubled and 0 < at.fraction * stage.reviews < 0.75
         if (review or log) and self._stays(loss):
             self._record(float(loss), review=review)
         at = self.at
@@ -136,7 +144,8 @@ class _Attempt:
             Advance(stage.title, 1 if at.finished else at.fraction, at.step, "steps", self.metrics)
         )
         stop = self.ranks.most(len(signals))[0]
-        if at.finished or stop or at.seconds - self.saved.seconds > _CHECKPOINT_SECONDS:
+        due = max(_CHECKPOINT_SECONDS, self.good.nbytes / _CHECKPOINT_BYTES_A_SECOND)
+        if at.finished or stop or at.seconds - self.saved.seconds > due:
             self._stays(torch.zeros(()))
             self.ranks.lead(lambda: Checkpoint.take(stage, self.at).write(self.path))
             self.saved = replace(self.at)
@@ -156,6 +165,7 @@ class _Attempt:
                 f"{title} diverged. Lower its learning_rate with --config, or try --precision fp32."
             )
         self.at = replace(self.good.restore(self.stage), seconds=failed.seconds, retreats=failed.retreats + 1)
+        self.step = self.trainer.step(self.stage)
         self.trainer.progress(
             Notice(f"{title} diverged, and goes back to step {self.at.step:,} at a lower learning rate.")
         )
@@ -181,9 +191,7 @@ class _Attempt:
     def _announce_if_long(self, seconds: float) -> None:
         if seconds > LONG_JOB_SECONDS:
             # Each stage keeps a checkpoint, and one more is written beside the one that it replaces.
-            megabytes = 4 * sum(
-                tensor.nbytes for tensor in Checkpoint.take(self.stage, self.at).tensors.values()
-            )
-            cost = f"about {duration(seconds)} and {max(1, megabytes / 1e6):,.0f} MB of disk"
+            size = 4 * Checkpoint.take(self.stage, self.at).nbytes
+            cost = f"about {duration(seconds)} and {max(1, size / 1e6):,.0f} MB of disk"
             advice = "--time-limit, fewer --steps or a GPU would cut that"
             self.trainer.progress(Notice(f"Training will take {cost}. {advice}."))

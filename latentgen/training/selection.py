@@ -2,29 +2,27 @@
 
 import copy
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from latentgen.evaluation.scores import Copying, energy_distance
 from latentgen.networks.generator import Generator
-from latentgen.runtime.device import Runtime, Stream
+from latentgen.runtime.device import Runtime
 from latentgen.training.copies import CopyCheck
 from latentgen.training.data import Examples, Latents
-from latentgen.training.views.texture import Texture
+from latentgen.training.views import View
 
-Features = Callable[[Tensor, Tensor | None, Stream], list[Tensor]]
-_ORIGINS = ("gaussian", "warm-start", "match", "paper")
-_SCORE_BATCHES, _SCORE_ROWS, _TEXTURE_ROWS = 8, 2048, 512
+_ORIGINS = ("gaussian", "warm-start", "match", "paper", "parent")
+_SCORE_BATCHES = 8
+_SCORE_ROWS = 2048
 # The score's noise. Within it a later generator wins, since more training is the better bet.
 _SLACK = 0.15
 
 
 class Selection(nn.Module):
-    """Scores candidates by their mean energy distance from validation and training latents, in `features`.
-
-    A `texture` adds the same distance in its own features.
+    """Scores candidates by their energy distance from validation and training latents, summed over `views`.
 
     On a small set, the denoiser's features tell the two splits apart by more than they tell good samples
     from bad. Validation alone would then favour any generator that had not learned the data's features.
@@ -37,19 +35,13 @@ class Selection(nn.Module):
     record: Tensor
 
     def __init__(
-        self,
-        generator: Generator,
-        data: Latents,
-        features: Features,
-        batch: int,
-        runtime: Runtime,
-        texture: Texture | None = None,
+        self, generator: Generator, data: Latents, views: Sequence[View], batch: int, runtime: Runtime
     ) -> None:
         super().__init__()
-        self.data, self.features, self.batch, self.runtime = data, features, batch, runtime
-        self.texture = texture
-        # Scores with and without texture do not compare, so neither may resume from the other's checkpoint.
-        self.register_buffer("textured", torch.ones(()) if texture else None)
+        self.data = data
+        self.views = views
+        self.batch = batch
+        self.runtime = runtime
         self.best = copy.deepcopy(generator).requires_grad_(False)
         self.register_buffer("record", torch.tensor([math.inf, 0.0, 1.0, 0.0, math.inf], dtype=torch.float64))
         self.count = min(_SCORE_BATCHES * batch, max(batch, _SCORE_ROWS))
@@ -69,7 +61,7 @@ class Selection(nn.Module):
 
     @property
     def origin(self) -> str:
-        """The name of the stage that gave `best`, or `gaussian` for the untrained generator."""
+        """The name of the stage that gave `best`, or `gaussian` or `parent` for where training began."""
         return _ORIGINS[int(self.record[3])]
 
     @torch.no_grad()
@@ -91,19 +83,18 @@ class Selection(nn.Module):
     def draw(self, generator: Generator, count: int, labels: Tensor | None) -> Tensor:
         noise = Examples(self.runtime.stream(0, "selection").normal(count, *self.data.shape), labels)
         with self.runtime.autocast():
-            return torch.cat([generator(part.latents, part.labels) for part in self._batches(noise)])
+            return torch.cat([generator(part.latents, part.labels) for part in _batches(noise, self.batch)])
 
     @torch.no_grad()
     def _tables(self, split: Examples, name: str) -> list[Tensor]:
         stream = self.runtime.stream(0, "selection", name)
-        with self.runtime.autocast():
-            batches = [self.features(part.latents, part.labels, stream) for part in self._batches(split)]
-        joined = [torch.cat(tables).flatten(0, -2).float() for tables in zip(*batches, strict=True)]
-        if self.texture:
+        joined = []
+        for view in self.views:
             with self.runtime.autocast():
-                parts = split.latents[:_TEXTURE_ROWS].split(self.texture.batch)
-                joined.append(torch.cat([self.texture(part) for part in parts]))
-        return [rows[:: max(1, len(rows) // _SCORE_ROWS)] for rows in joined]
+                batches = [view.tables(part, stream) for part in _batches(split[: view.scored], view.latents)]
+            joined += [torch.cat(parts).flatten(0, -2).float() for parts in zip(*batches, strict=True)]
+        return [rows[:: max(1, len(rows) // _SCORE_ROWS)].clone() for rows in joined]
 
-    def _batches(self, split: Examples) -> list[Examples]:
-        return [split[start : start + self.batch] for start in range(0, len(split), self.batch)]
+
+def _batches(examples: Examples, size: int) -> list[Examples]:
+    return [examples[start : start + size] for start in range(0, len(examples), size)]

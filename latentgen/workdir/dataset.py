@@ -5,7 +5,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torch import Tensor
 from latentgen.config import MAX_CLASSES, MIN_CROWD, check_enough
 from latentgen.errors import InputError
 from latentgen.labels import natural_order
+from latentgen.networks.normaliser import Normaliser
 from latentgen.progress import Notice, Progress, listing, silent, tally
 from latentgen.runtime.device import Runtime
 from latentgen.training.data import Examples, Latents, Windows
@@ -131,10 +132,27 @@ class Dataset:
         names = [self.names[key] for key in (*self.train, *self.validation)]
         return hashlib.sha256(json.dumps(names).encode()).hexdigest()[:16]
 
-    def latents(self, runtime: Runtime, megabytes: int = 0, *, each_dimension: bool = False) -> Latents:
-        """What does not fit in `megabytes`, or in the device's default, is read in turns."""
-        cache, classes = self.cache, self.classes()
-        fitting = max(32, (megabytes << 20 or runtime.latent_bytes) // cache.example_bytes)
+    @cached_property
+    def examples(self) -> int:
+        """The training latents, with near-copies counted once."""
+        return self.distinct(self.train) * self.cache.views
+
+    def room(self, runtime: Runtime, megabytes: int) -> int:
+        """How many images' latents fit in `megabytes`, or in the device's default."""
+        return max(32, (megabytes << 20 or runtime.latent_bytes) // self.cache.example_bytes)
+
+    def latents(
+        self,
+        runtime: Runtime,
+        megabytes: int = 0,
+        *,
+        each_dimension: bool = False,
+        inherited: Normaliser | None = None,
+    ) -> Latents:
+        """What there is no `room` for is read in turns."""
+        cache = self.cache
+        classes = self.classes()
+        fitting = self.room(runtime, megabytes)
         count = -(-len(self.train) // fitting)
         numbers = {name: number for number, name in enumerate(classes)}
 
@@ -164,7 +182,9 @@ class Dataset:
         train, validation = split(window(0)), split(self.validation[: min(_MOST_VALIDATION, fitting // 8)])
         if (train.latents.amax(0) == train.latents.amin(0)).all():
             raise InputError(f"All the latents in {cache.folder} are equal. Check the autoencoder.")
-        data = Latents.normalise(train, validation, classes, each_dimension=each_dimension, views=cache.views)
+        data = Latents.normalise(
+            train, validation, classes, each_dimension=each_dimension, views=cache.views, inherited=inherited
+        )
         data.distinct_share = self.distinct(self.train) / len(self.train)
         if count > 1:
             data.windows = Windows(count, lambda number: (about(window(number)), pieces(window(number))))

@@ -157,6 +157,11 @@ class Workdir:
         header, tensors = storage.read_tensors(self.autoencoder_file, "autoencoder")
         return header["family"] == autoencoders.Local.family or any("encoder." in name for name in tensors)
 
+    def autoencoder_family(self) -> str | None:
+        """Known without building the model, which can take seconds."""
+        stored = self.settings().autoencoder and storage.read_tensors(self.autoencoder_file, "autoencoder")
+        return stored[0].get("family") if stored else None
+
     def decoder(self) -> autoencoders.Autoencoder | None:
         return self.autoencoder(encoder=False) if self.settings().autoencoder else None
 

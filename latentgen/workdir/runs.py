@@ -1,48 +1,123 @@
-"""Named training runs in a work folder, and which of them is the latest."""
+"""Named training runs in a work folder: what each holds, and which one a request means."""
 
-import json
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
 from itertools import count
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from latentgen import storage
 from latentgen.config import Config, check_choice
 from latentgen.errors import InputError
-from latentgen.runtime.device import Runtime
+from latentgen.progress import Notice, Progress
+from latentgen.sampling import sampler
 from latentgen.storage import Header
-from latentgen.workdir.folder import Workdir, option_words
+from latentgen.training.checkpoint import Checkpoint
+from latentgen.workdir.folder import Workdir
 
+DEFAULTS = {"recipe": "tuned", "optimizer": "gnn", "seed": 0, "steps": None}
 _LATEST = ".latest.json"
-_DEFAULTS = {"recipe": "tuned", "optimizer": "gnn", "seed": 0, "steps": None}
+_LEARNED = "training set"
+# The stages that come before any query, and the tables that only the queries read.
+_SHARED_STAGES = ("denoiser", "warm-start")
+_QUERY_TABLES = ("cf", "ncf")
+
+
+@dataclass(frozen=True)
+class Learned:
+    """The starts of the keys of the images that a run or its parents saw, and its denoiser's classes."""
+
+    images: np.ndarray
+    classes: list[str]
+
+    def missing_from(self, keys: Sequence[bytes]) -> int:
+        return int((~np.isin(self.images, _starts(keys))).sum())
 
 
 class Run:
     """A folder under `runs`. It is finished once it holds a generator, and never changes after that."""
 
     def __init__(self, work: Workdir, name: str) -> None:
-        self.name, self.path = name, work.runs / name
+        self.name = name
+        self.path = work.runs / name
         self.generator_file = self.path / "generator.safetensors"
         self.request_file = self.path / "run.json"
+        self.metrics_file = self.path / "metrics.jsonl"
+        self._learned_file = self.path / "training-set.safetensors"
 
     @property
     def finished(self) -> bool:
         return self.generator_file.exists()
 
+    def checkpoint_file(self, stage: str) -> Path:
+        return self.path / "checkpoints" / f"{stage}.safetensors"
+
+    def stage_file(self, stage: str) -> Path:
+        """What a finished run keeps of a stage, for other runs to start from."""
+        untidied = self.checkpoint_file(stage)  # A kill can come just after the run has finished.
+        return untidied if untidied.exists() else self.path / untidied.name
+
+    def preview_file(self, step: int, stage: str) -> Path:
+        return self.path / "previews" / f"{step:07d}-{stage}.png"
+
     def request(self) -> Header:
         """Everything that decides the result. A setting that the file leaves out was at its default."""
         stored = storage.read_json(self.request_file, "run")
         defaults = run_settings(Config()).items()
-        return stored | {"config": {name: table | stored["config"].get(name, {}) for name, table in defaults}}
+        config = {name: table | stored["config"].get(name, {}) for name, table in defaults}
+        return stored | {"config": config if "plan" in stored else _planned_depth(config)}
+
+    def answers(self, request: Header) -> bool:
+        """Whether this is the run that was asked for.
+
+        An unfinished run goes on under its own plan, so an upgrade that changes plans loses no work. A run of
+        format 1 has no plan to compare.
+        """
+        own = self.request()
+        if "plan" not in own:
+            request = request | {"config": _planned_depth(request["config"])}
+        if "plan" not in own or not self.finished:
+            own["plan"] = request["plan"]
+        return _identity(own) == _identity(request)
+
+    def training(self) -> Header:
+        """The figures of a finished run."""
+        return storage.read_tensors(self.generator_file, sampler.KIND)[0]["training"]
+
+    def learned(self) -> Learned | None:
+        if not self._learned_file.exists():
+            return None
+        header, tensors = storage.read_tensors(self._learned_file, _LEARNED, verify=True)
+        return Learned(tensors["images"].numpy(), header["classes"])
+
+    def save_learned(self, keys: Sequence[bytes], classes: list[str], parent: "Run | None") -> None:
+        inherited = parent.learned() if parent else None
+        images = torch.from_numpy(np.union1d(_starts(keys), inherited.images) if inherited else _starts(keys))
+        storage.write_tensors(self._learned_file, _LEARNED, {"classes": classes}, {"images": images})
+
+    def tidy(self) -> None:
+        """Keep a finished run's first stages, and delete its other checkpoints."""
+        for stage in _SHARED_STAGES:
+            if (path := self.checkpoint_file(stage)).exists():
+                path.replace(self.path / path.name)
+        shutil.rmtree(self.checkpoint_file("").parent, ignore_errors=True)
 
 
 def run_settings(config: Config) -> Header:
+    """The tables that a run's result depends on."""
     return {name: table for name, table in asdict(config).items() if name not in ("autoencoder", "resources")}
+
+
+def run_config(request: Header) -> Config:
+    """The inverse of `run_settings`."""
+    config = Config()
+    tables = {name: replace(getattr(config, name), **table) for name, table in request["config"].items()}
+    return replace(config, **tables)
 
 
 def all_runs(work: Workdir) -> list[Run]:
@@ -50,14 +125,19 @@ def all_runs(work: Workdir) -> list[Run]:
     return [Run(work, name) for name in sorted(names, key=lambda name: (len(name), name))]
 
 
-def open_run(work: Workdir, request: Header, name: str | None, *, restart: bool) -> Run:
+def matching_runs(work: Workdir, request: Header) -> list[Run]:
+    """The newest first."""
+    return [run for run in reversed(all_runs(work)) if run.answers(request)]
+
+
+def open_run(work: Workdir, request: Header, name: str | None, progress: Progress, *, restart: bool) -> Run:
     """The run that this request finished or left unfinished, or else a new one."""
     if name is not None:
         if not re.fullmatch(r"\w[\w.-]{0,63}", name):
             raise InputError(f"--name {name} must be up to 64 letters, digits, dots, dashes and underscores.")
         run = Run(work, name)
         if run.request_file.exists():
-            if not restart and run.request() == request:
+            if not restart and run.answers(request):
                 return run
             if run.finished:
                 raise InputError(f"The run {name} is finished, and is never replaced. Give another --name.")
@@ -67,7 +147,7 @@ def open_run(work: Workdir, request: Header, name: str | None, *, restart: bool)
                     "or add --restart to discard it."
                 )
     else:
-        same = [run for run in reversed(all_runs(work)) if run.request() == request]
+        same = matching_runs(work, request)
         if same and not restart:
             return same[0]
         unused = (run for number in count(1) if not (run := Run(work, f"run-{number}")).path.exists())
@@ -75,6 +155,8 @@ def open_run(work: Workdir, request: Header, name: str | None, *, restart: bool)
     if run.request_file.exists() and not run.finished:
         shutil.rmtree(run.path)
     storage.write_json(run.request_file, "run", request)
+    if not restart:
+        _borrow_stages(work, run, progress)
     return run
 
 
@@ -100,38 +182,36 @@ def finished_run(work: Workdir, name: str | None) -> Run:
     return Run(work, name)
 
 
-def fit_command(work: Workdir, run: Run, changes: Mapping[str, object] | None = None) -> str:
-    """The `fit` that has this run's options, but for some `changes`."""
-    request, usual = run.request(), Runtime.choose()
-    device, dtype = request["runtime"]
-    precision = "bf16" if dtype == str(torch.bfloat16) else "fp32"
-    options = {
-        "conditional": "labels" in request,
-        **{name: request[name] for name, default in _DEFAULTS.items() if request[name] != default},
-        "time-limit": request["time_limit"] and f"{request['time_limit']:.12g}s",
-        "config": _config_file(run, request["config"]),
-        "device": None if device == usual.device.type else device,
-        "precision": None if (device, dtype) == (usual.device.type, str(usual.dtype)) else precision,
-    }
-    return work.command("fit" + option_words(options | dict(changes or {})))
+def _borrow_stages(work: Workdir, run: Run, progress: Progress) -> None:
+    """A run that differs only in its queries has trained the first stages exactly as this one would."""
+    request = run.request()
+    for other in filter(lambda other: other.finished, all_runs(work)):
+        if other.request() != request and _without_queries(other.request()) == _without_queries(request):
+            with suppress(InputError, FileNotFoundError):  # With a file damaged or deleted, it trains anew.
+                stages = {stage: Checkpoint.read(other.stage_file(stage)) for stage in _SHARED_STAGES}
+                logged = max(stage.position.log_bytes for stage in stages.values())
+                storage.write_bytes(run.metrics_file, other.metrics_file.read_bytes()[:logged])
+                for name, stage in stages.items():
+                    stage.write(run.checkpoint_file(name))
+                progress(Notice(f"Reusing the denoiser and the warm start of {other.name}."))
+                return
 
 
-def fit_again(work: Workdir) -> str:
-    """The `fit` that the user is likely to want next: the last one, if there was one."""
-    with suppress(InputError):  # A hint is no reason to fail.
-        for run in filter(None, [latest_run(work), *reversed(all_runs(work))]):
-            return fit_command(work, run)
-    return work.command("fit")
+def _identity(request: Header) -> Header:
+    """What a run started from counts by its weights, wherever the file has moved."""
+    return request | {"from": request.get("from", {}).get("generator")}
 
 
-def _config_file(run: Run, settings: Header) -> Path | None:
-    """The settings that the run changed, as a file in its folder, since the user's own may be gone."""
-    lines = []
-    for name, defaults in run_settings(Config()).items():
-        if changed := {key: value for key, value in settings[name].items() if value != defaults.get(key)}:
-            lines += [f"[{name}]\n", *(f"{key} = {json.dumps(value)}\n" for key, value in changed.items())]
-    path = run.path / "config.toml"
-    if lines and not path.exists():
-        with suppress(OSError):
-            storage.write_bytes(path, "".join(lines).encode())
-    return path if lines else None
+def _without_queries(request: Header) -> Header:
+    config = {name: table for name, table in request["config"].items() if name not in _QUERY_TABLES}
+    return _identity(request) | {"optimizer": None, "config": config}
+
+
+def _planned_depth(config: Header) -> Header:
+    """In format 1, `blocks = 4` was the default."""
+    network = config["network"]
+    return config | {"network": network | {"blocks": 0}} if network["blocks"] == 4 else config
+
+
+def _starts(keys: Sequence[bytes]) -> np.ndarray:
+    return np.frombuffer(b"".join(keys), np.int64)[::2].copy()

@@ -33,37 +33,32 @@ def errors(centres, count=300):
     return (drawn - centres[torch.arange(count) % len(centres)]).norm(dim=1)
 
 
-@pytest.mark.parametrize("optimizer", ["gnn", "mlp", "gaussian", "ncf"])
-@pytest.mark.parametrize("recipe", ["tuned", "paper"])
-def test_every_recipe_learns_where_each_class_lies(recipe, optimizer, small):
-    centres = import_clusters([600, 300, 100])
-    config = replace(small, paper=replace(small.paper, learning_rate=3e-3))
-    latentgen.fit(conditional=True, recipe=recipe, optimizer=optimizer, steps=300, config=config)
-    assert errors(centres).mean() < 0.3  # Ignoring the class gives 1.2.
-
-
-@pytest.mark.parametrize("recipe", ["tuned", "paper"])
-def test_classes_with_equal_means_are_learned(recipe, small):
+@pytest.mark.parametrize(
+    ("recipe", "optimizer", "classifier"),
+    [
+        *(
+            (recipe, name, False)
+            for recipe in ("tuned", "paper")
+            for name in ("gnn", "mlp", "gaussian", "ncf")
+        ),
+        ("paper", "ncf", True),
+    ],
+)
+def test_every_recipe_learns_classes_that_have_equal_means(recipe, optimizer, classifier, small):
     """Each class lies along its own axis. A generator that holds only their means scores 0.5."""
     random, labels = np.random.default_rng(0), np.arange(2000) % 2
     np.savez("z.npz", latents=random.normal(size=(2000, 2)) * (0.1 + np.eye(2)[labels]), labels=labels)
     latentgen.encode(latents="z.npz")
-    config = replace(small, paper=replace(small.paper, learning_rate=3e-3))
-    latentgen.fit(conditional=True, recipe=recipe, steps=500, config=config)
-    for axis in range(2):
-        variances = latentgen.load("latentgen-work").latents(500, classes=axis).var(0)
-        assert variances[axis] / variances.sum() > 0.9
-
-
-def test_the_neural_cf_learns_through_its_classifier(small):
-    centres = import_clusters([300] * 3)
     config = replace(
         small,
         paper=replace(small.paper, learning_rate=3e-3),
-        ncf=replace(small.ncf, classifier=True, width=32),
+        ncf=replace(small.ncf, classifier=classifier, width=32),
     )
-    latentgen.fit(conditional=True, recipe="paper", optimizer="ncf", steps=400, config=config)
-    assert errors(centres).mean() < 0.3
+    done = latentgen.fit(conditional=True, recipe=recipe, optimizer=optimizer, steps=300, config=config)
+    assert done.kept == ("match" if recipe == "tuned" else "paper")
+    for axis in range(2):
+        variances = latentgen.load("latentgen-work").latents(500, classes=axis).var(0)
+        assert variances[axis] / variances.sum() > 0.9
 
 
 @pytest.mark.parametrize(("sizes", "shape"), [([400] * 2, (2, 4, 4)), ([8] * 1000, (2,))])

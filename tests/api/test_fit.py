@@ -53,10 +53,24 @@ def test_every_recipe_learns_two_clusters_that_a_gaussian_cannot(recipe, optimiz
         network=replace(small.network, batch=256),
         paper=replace(small.paper, learning_rate=3e-3, deviation=2.5),
     )
-    fit(recipe=recipe, optimizer=optimizer, steps=700 if recipe == "tuned" else 300, config=config)
+    done = fit(recipe=recipe, optimizer=optimizer, steps=700 if recipe == "tuned" else 300, config=config)
+    assert done.kept == ("match" if recipe == "tuned" else "paper")
     along = latentgen.load("latentgen-work").latents(2000).mean(1)
     assert (along.abs() < 0.5).float().mean() < 0.15  # A Gaussian puts 38% there.
     assert (along > 0).float().mean() == pytest.approx(0.5, abs=0.08)
+
+
+def test_the_cf_stage_is_kept_and_beats_the_warm_start(fit, small):
+    """A solver of one step teaches the warm start the wrong ring. Only the CF stage sees the true one."""
+    angles = np.random.default_rng(0).uniform(0, 2 * np.pi, 3000)
+    import_latents(np.stack([np.cos(angles), np.sin(angles)], 1))
+    config = replace(small, warm_start=replace(small.warm_start, solver_steps=1))
+    errors = {}
+    for rate in (0.0, 1e-3):
+        done = fit(steps=600, config=replace(config, match=replace(config.match, learning_rate=rate)))
+        errors[rate] = (latentgen.load("latentgen-work").latents(2000).norm(dim=1) - 1).abs().mean()
+    assert done.kept == "match"
+    assert errors[1e-3] < 0.7 * errors[0]
 
 
 @pytest.mark.parametrize(("recipe", "stop"), [("tuned", 5), ("tuned", 30), ("tuned", 55), ("paper", 20)])

@@ -1,10 +1,12 @@
 import torch
 
-from latentgen.networks.backbones import Architecture
+from latentgen.config import Config
+from latentgen.networks.backbones import MLP
 from latentgen.networks.generator import Generator
 from latentgen.runtime.device import Runtime
 from latentgen.training.data import Examples, Latents
 from latentgen.training.selection import Selection
+from latentgen.training.views import PlainView, Sources
 
 
 def two_clusters(count):
@@ -13,8 +15,10 @@ def two_clusters(count):
 
 def test_a_better_generator_is_kept_but_never_a_worse_or_copying_one():
     data = Latents.normalise(Examples(two_clusters(400)), Examples(two_clusters(400)))
-    generator = Generator.around(Architecture((8,), 8, 1, 0), data.train.latents)
-    selection = Selection(generator, data, lambda latents, *_: [latents], 128, Runtime.choose("cpu", "fp32"))
+    generator = Generator.around(MLP(shape=(8,), width=8, blocks=1), data.train.latents)
+    runtime = Runtime.choose("cpu", "fp32")
+    view = PlainView(Sources(data, None, None, 128, 1, Config(), runtime), 128)
+    selection = Selection(generator, data, [view], 128, runtime)
 
     def offer(draw, origin):
         generator.forward = lambda noise, labels: draw(len(noise))

@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch import nn
 
+from latentgen.training.optim.adam import adam
 from latentgen.training.optim.shampoo import Shampoo
-from latentgen.training.stages.contract import adam
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -15,9 +15,11 @@ def test_it_beats_adam_where_inputs_are_correlated(dtype):
         weight = nn.Parameter(torch.zeros(48, 24))
         optimizer = make([weight])
         for step in range(200):
-            optimizer.param_groups[0]["lr"] = 0.02 * (1 - step / 200)
+            optimizer.param_groups[0]["lr"] = torch.tensor(0.02 * (1 - step / 200))
             (inputs[torch.randint(2000, (64,))] @ (weight - truth).T).square().mean().backward()
             optimizer.step()
+            if isinstance(optimizer, Shampoo):
+                optimizer.survey(step + 1)
             optimizer.zero_grad()
         return (weight.detach() - truth).norm()
 
@@ -27,7 +29,9 @@ def test_it_beats_adam_where_inputs_are_correlated(dtype):
 def test_a_zero_gradient_changes_nothing():
     weight = nn.Parameter(torch.ones(4, 6))
     weight.grad = torch.zeros(4, 6)
-    Shampoo([weight], 0.1, 0, torch.float32).step()
+    optimizer = Shampoo([weight], 0.1, 0, torch.float32)
+    optimizer.survey(1)
+    optimizer.step()
     assert (weight == 1).all()
 
 

@@ -7,44 +7,52 @@ from torch.nn import functional
 
 import latentgen
 from latentgen.autoencoders import Builtin
-from latentgen.config import NetworkConfig
+from latentgen.config import Config
 from latentgen.images.pixels import ImageShape
+from latentgen.networks.backbones import MLP
 from latentgen.networks.generator import Generator
 from latentgen.runtime.device import Runtime
 from latentgen.training.data import Examples, Latents
-from latentgen.training.plan import plan_generator
+from latentgen.training.plan.generator import Job, plan_generator
 from latentgen.training.selection import Selection
-from latentgen.training.views.texture import Texture
+from latentgen.training.views import PlainView, Sources
+from latentgen.training.views.texture import TextureView
 from latentgen.workdir.dataset import Dataset
 from latentgen.workdir.folder import Workdir
 
 RUNTIME = Runtime.choose("cpu", "fp32")
 
 
-def test_texture_tells_blurred_images_from_sharp_ones(encoded):
+@pytest.fixture
+def sources(encoded):
     work = Workdir(None)
-    data, decoder = Dataset.open(work, conditional=False).latents(RUNTIME), work.autoencoder(encoder=False)
-    texture = Texture(decoder, data, 32, 2000, RUNTIME)
-    sharp = texture(data.train.latents)
-    decoder.decoder.register_forward_hook(lambda _, __, images: functional.avg_pool2d(images, 3, 1, 1))
-    blurred = texture(data.train.latents)
-    assert len(texture.real) == len(data.train)
+    data = Dataset.open(work, conditional=False).latents(RUNTIME)
+    return Sources(data, None, work.autoencoder(encoder=False), 64, 100, Config(), RUNTIME)
+
+
+def blur(decoder, size):
+    decoder.decoder.register_forward_hook(
+        lambda _, __, images: functional.avg_pool2d(images, size, 1, size // 2)
+    )
+
+
+def test_texture_tells_blurred_images_from_sharp_ones(sources):
+    texture = TextureView(sources, 32)
+    [sharp] = texture.tables(sources.data.train, None)
+    blur(sources.decoder, 3)
+    [blurred] = texture.tables(sources.data.train, None)
+    assert len(texture.pool) == len(sources.data.train)
     # Whitened features count in standard deviations of the training images.
     assert sharp.mean(0).norm() < 0.01
     assert blurred.mean(0).norm() > 0.5
 
 
-def test_the_held_out_score_sees_texture(encoded, small):
-    work = Workdir(None)
-    data, decoder = Dataset.open(work, conditional=False).latents(RUNTIME), work.autoencoder(encoder=False)
-    architecture = plan_generator(data.shape, data.examples, "cpu", small.network, None).architecture
-    generator, texture = (
-        Generator.around(architecture, data.train.latents),
-        Texture(decoder, data, 32, 500, RUNTIME),
-    )
-    selection = Selection(generator, data, lambda latents, *_: [latents], 64, RUNTIME, texture)
+def test_the_held_out_score_sees_texture(sources):
+    data = sources.data
+    generator = Generator.around(MLP(shape=data.shape, width=8, blocks=1), data.train.latents)
+    selection = Selection(generator, data, [PlainView(sources, 64), TextureView(sources, 32)], 64, RUNTIME)
     sharp = selection.score
-    decoder.decoder.register_forward_hook(lambda _, __, images: functional.avg_pool2d(images, 5, 1, 2))
+    blur(sources.decoder, 5)
     assert selection.consider(generator, "match")["validation_score"] > 1.15 * sharp
     assert selection.origin == "gaussian"
 
@@ -56,7 +64,8 @@ def test_tiny_or_blank_images_give_finite_gradients(shape, flat):
     decoder.from_latent.weight.mul_(not flat)
     data = Latents.normalise(*map(Examples, torch.randn(2, 40, 4)))
     latents = torch.randn(5, 4, requires_grad=True)
-    Texture(decoder, data, 4, 40, RUNTIME)(latents).square().sum().backward()
+    texture = TextureView(Sources(data, None, decoder, 8, 100, Config(), RUNTIME), 4)
+    texture.tables(Examples(latents), None)[0].square().sum().backward()
     assert latents.grad.isfinite().all()
 
 
@@ -71,7 +80,7 @@ def test_tiny_or_blank_images_give_finite_gradients(shape, flat):
     ],
 )
 def test_only_long_vectors_with_a_cheap_decoder_are_decoded(shape, decoding, used):
-    assert bool(plan_generator(shape, 5000, "cpu", NetworkConfig(), None, decoding=decoding).decoded) == used
+    assert ("texture" in plan_generator(Job(shape, 5000, "cpu", decoding=decoding), Config()).views) == used
 
 
 @pytest.mark.parametrize("conditional", [False, True])

@@ -27,7 +27,7 @@ from latentgen.images.reader import Reader
 from latentgen.progress import Notice, Progress, first_line
 from latentgen.runtime.device import Runtime, seeded
 from latentgen.sampling import sampler
-from latentgen.training.plan import largest_side
+from latentgen.training.plan.autoencoder import largest_side
 from latentgen.workdir import trusted_code
 from latentgen.workdir.folder import Workdir
 

@@ -23,7 +23,7 @@ from latentgen.progress import Advance, Notice, Progress
 from latentgen.runtime.device import seeded
 from latentgen.storage import Header
 from latentgen.training.loop import Trainer
-from latentgen.training.plan import autoencoder_sample, plan_autoencoder
+from latentgen.training.plan.autoencoder import autoencoder_sample, plan_autoencoder
 from latentgen.training.stages.autoencoder import AutoencoderStage, is_aligned
 from latentgen.workdir.splits import Placement, Rows, place
 

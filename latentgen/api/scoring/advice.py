@@ -12,7 +12,8 @@ from latentgen.evaluation.scores import MAX_COPY_RATE
 from latentgen.sampling.sampler import Sampler
 from latentgen.storage import Header
 from latentgen.workdir.folder import Workdir
-from latentgen.workdir.runs import Run, fit_command
+from latentgen.workdir.hints import fit_from
+from latentgen.workdir.runs import Run
 
 Limit = Literal["autoencoder", "time", "data"]
 _SMALL_SET, _OVERFITTED, _MORE = 5000, 1.005, 4
@@ -57,11 +58,11 @@ def verdict(
             f"The amount of data limits quality: {taught}, so add more and encode again.",
             more_data,
         )
-    longer = {"steps": _MORE * max(500, sampler.training["steps"]), "time-limit": None}
+    done = sampler.training["steps"] + sampler.training.get("earlier_steps", 0)
     return (
         "time",
         "Training time limits quality: the generator has not overfitted yet.",
-        fit_command(work, run, longer),
+        fit_from(work, run, {"steps": (_MORE - 1) * max(500, done)}),
     )
 
 

@@ -21,23 +21,25 @@ class Muon(torch.optim.Optimizer):
     Updates are scaled to the size of Adam's, so that the two share a learning rate.
     """
 
-    def __init__(self, parameters: Iterable[Tensor], rate: float, dtype: torch.dtype) -> None:
+    def __init__(self, parameters: Iterable[Tensor], rate: float, decay: float, dtype: torch.dtype) -> None:
         super().__init__(parameters, {"lr": rate})
+        self.decay = decay
         self.dtype = dtype
+        for parameter in self.param_groups[0]["params"]:
+            self.state[parameter] = {"momentum": torch.zeros_like(parameter)}
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         group = self.param_groups[0]
+        if self.decay:
+            torch._foreach_mul_(group["params"], 1 - group["lr"] * self.decay)
         for parameter in group["params"]:
-            state = self.state[parameter]
-            if not state:
-                state["momentum"] = torch.zeros_like(parameter)
-            momentum = state["momentum"].lerp_(parameter.grad, 1 - _MOMENTUM)
+            momentum = self.state[parameter]["momentum"].lerp_(parameter.grad, 1 - _MOMENTUM)
             # With the input channels last, a convolution's weight flattens without a copy.
             ahead = parameter.grad.lerp_(momentum, _MOMENTUM).movedim(1, -1)
             update = orthogonalise(ahead.flatten(1), self.dtype)
-            rate = group["lr"] * 0.2 * max(update.shape) ** 0.5
-            parameter.movedim(1, -1).sub_(update.reshape(ahead.shape), alpha=rate)
+            size = 0.2 * max(update.shape) ** 0.5
+            parameter.movedim(1, -1).addcmul_(update.reshape(ahead.shape), group["lr"], value=-size)
 
 
 def orthogonalise(matrix: Tensor, dtype: torch.dtype) -> Tensor:

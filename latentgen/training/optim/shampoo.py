@@ -5,51 +5,73 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-_MOMENTUM, _MEMORY, _RIDGE = 0.9, 0.9, 0.01
-_SURVEY_EVERY, _REFRESH_EVERY, _EARLY_REFRESHES = 5, 60, (1, 4, 10, 30)
+_MOMENTUM = 0.9
+_MEMORY = 0.9
+_RIDGE = 0.01
+_SURVEY_EVERY = 5
+_REFRESH_EVERY = 60
+_EARLY_REFRESHES = (1, 4, 10, 30)
 _SIZE = 0.3
 _LONGEST_SIDE = 1024
+_SIDES = ("left", "right")
 
 
 class Shampoo(torch.optim.Optimizer):
-    """For matrices. Updates are scaled to the size of Adam's, so that the two share a learning rate.
+    """For linear layers and convolutions. Updates have the size of Adam's, so the two share a learning rate.
 
-    It takes inverse square roots where the paper takes fourth roots. Finding them waits for the device.
+    `step` applies the inverse roots of the covariances, and `survey` keeps them up to date between steps.
+    They are square roots, where the paper takes fourth roots.
     """
 
     def __init__(self, parameters: Iterable[Tensor], rate: float, decay: float, dtype: torch.dtype) -> None:
         super().__init__(parameters, {"lr": rate})
-        self.decay, self.dtype = decay, dtype
+        self.decay = decay
+        self.dtype = dtype
+        for parameter in self.param_groups[0]["params"]:
+            matrices = _matrices(parameter.detach())
+            state = self.state[parameter] = {"momentum": torch.zeros_like(matrices)}
+            for side, length in zip(_SIDES, matrices.shape[1:], strict=True):
+                state[side] = matrices.new_zeros(len(matrices), length, length)
+                state[f"{side}_root"] = (state[side] + torch.eye(length, device=matrices.device)).to(dtype)
 
     @staticmethod
     def suits(weight: Tensor) -> bool:
         """A root costs the cube of a side's length."""
-        return max(weight.shape) <= _LONGEST_SIDE
+        return max(len(weight), weight[0].numel()) <= _LONGEST_SIDE
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
-        group = self.param_groups[0]
-        for parameter in group["params"]:
-            # A gated layer is two square matrices, which are cheaper to whiten apart.
-            rows, columns = parameter.shape
-            weight = parameter.view(2 if rows == 2 * columns else 1, -1, columns)
-            update = self._direction(parameter.grad.view(weight.shape), self.state[parameter])
-            length = float(update.norm()) / update.numel() ** 0.5 + 1e-30
-            weight.mul_(1 - group["lr"] * self.decay).sub_(update, alpha=group["lr"] * _SIZE / length)
+        rate = self.param_groups[0]["lr"]
+        shrink = 1 - rate * self.decay
+        for parameter in self.param_groups[0]["params"]:
+            state = self.state[parameter]
+            gradient = _matrices(parameter.grad)
+            ahead = gradient.lerp(state["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
+            left, right = (state[f"{side}_root"].to(self.dtype) for side in _SIDES)
+            update = (left @ ahead.to(self.dtype) @ right).float()
+            weight = parameter.movedim(1, -1).mul_(shrink)
+            size = _SIZE * update.numel() ** 0.5
+            weight.addcmul_(update.view(weight.shape), rate / (update.norm() + 1e-30), value=-size)
 
-    def _direction(self, gradient: Tensor, state: dict[str, Tensor]) -> Tensor:
-        if not state:
-            state |= {"step": torch.zeros(()), "momentum": torch.zeros_like(gradient)}
-        step = int(state["step"].add_(1))
-        for side, rows in (("left", gradient), ("right", gradient.mT)):
-            if step < 10 or step % _SURVEY_EVERY == 0:
-                narrow = rows.to(self.dtype)
-                state[side] = (narrow @ narrow.mT).float() + _MEMORY * state.get(side, 0)
-            if step in _EARLY_REFRESHES or step % _REFRESH_EVERY == 0:
-                state[f"{side}_root"] = _inverse_root(state[side], _RIDGE if step > 8 else 0.1).to(self.dtype)
-        ahead = gradient.lerp(state["momentum"].lerp_(gradient, 1 - _MOMENTUM), _MOMENTUM)
-        left, ahead, right = (m.to(self.dtype) for m in (state["left_root"], ahead, state["right_root"]))
-        return (left @ ahead @ right).float()
+    @torch.no_grad()
+    def survey(self, steps: int) -> None:
+        """Note the latest gradients, if that is due after so many `steps`. It waits for the device."""
+        if steps >= 10 and steps % _SURVEY_EVERY:
+            return
+        for parameter in self.param_groups[0]["params"]:
+            state = self.state[parameter]
+            gradient = _matrices(parameter.grad).to(self.dtype)
+            for side, rows in zip(_SIDES, (gradient, gradient.mT), strict=True):
+                state[side].mul_(_MEMORY).add_(rows @ rows.mT)
+                if steps in _EARLY_REFRESHES or steps % _REFRESH_EVERY == 0:
+                    state[f"{side}_root"].copy_(_inverse_root(state[side], _RIDGE if steps > 8 else 0.1))
+
+
+def _matrices(weight: Tensor) -> Tensor:
+    """A gated layer is two square matrices, which are cheaper to whiten apart."""
+    flat = weight.movedim(1, -1).flatten(1)
+    rows, columns = flat.shape
+    return flat.view(2 if rows == 2 * columns else 1, -1, columns)
 
 
 def _inverse_root(covariance: Tensor, ridge: float) -> Tensor:

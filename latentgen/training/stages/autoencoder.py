@@ -8,9 +8,10 @@ from latentgen.autoencoders import Builtin
 from latentgen.config import AutoencoderConfig
 from latentgen.images.pixels import to_signed
 from latentgen.runtime.device import Runtime, Stream
+from latentgen.training.optim.adam import adam
 from latentgen.training.optim.muon import Muon
-from latentgen.training.plan import AutoencoderPlan
-from latentgen.training.stages.contract import Stage, adam
+from latentgen.training.plan.autoencoder import AutoencoderPlan
+from latentgen.training.stages.contract import Stage
 
 # Below this many images the decoder would learn them by heart, so most of each batch is distorted.
 _FEW_IMAGES = 10_000
@@ -26,7 +27,9 @@ class AutoencoderStage(Stage):
     With a frozen model's `features` (N, H, W, C) of the `pixels`, those are what is encoded.
     """
 
-    name, title = "autoencoder", "Training the autoencoder"
+    name = "autoencoder"
+    title = "Training the autoencoder"
+    results = ("model",)
 
     def __init__(
         self,
@@ -40,15 +43,19 @@ class AutoencoderStage(Stage):
         features: Tensor | None = None,
     ) -> None:
         super().__init__()
-        self.model, self.pixels, self.noise, self.batch = model, pixels, config.noise, plan.batch
-        self.mirror, self.features = mirror, features
+        self.model = model
+        self.pixels = pixels
+        self.features = features
+        self.noise = config.noise
+        self.batch = plan.batch
+        self.mirror = mirror
         self.distorted = round(plan.batch * 0.9 * max(0, 1 - len(pixels) / _FEW_IMAGES))
         self.optimizers = [
-            Muon([p for p in model.parameters() if p.ndim > 1], config.learning_rate, runtime.dtype),
+            Muon([p for p in model.parameters() if p.ndim > 1], config.learning_rate, 0, runtime.dtype),
             adam([p for p in model.parameters() if p.ndim == 1], config.learning_rate),
         ]
 
-    def loss(self, stream: Stream, step: int) -> Tensor:
+    def loss(self, stream: Stream, step: Tensor) -> Tensor:
         images, latents = self.encoded_batch(stream)
         size = latents.square().mean().sqrt()
         output = self.model.decode(latents + self.noise * size * stream.normal(*latents.shape))

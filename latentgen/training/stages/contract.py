@@ -1,25 +1,31 @@
-"""What the training loop needs from a stage, and helpers that several stages use."""
+"""What the training loop needs from a stage."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
 
 from latentgen.runtime.device import Stream
+from latentgen.training.optim.shampoo import Shampoo
 
 
 class Stage(nn.Module, ABC):
     """One thing to train. Its parameters, buffers and optimizers are its whole state.
 
-    The loop steps `optimizers` on its schedule. It calls `review` `reviews` times, evenly spaced and
-    last at the end; only there may a stage read values back from the device.
+    A step is `loss`, its gradient, the `optimizers` and `conclude`. It may be recorded once and replayed, so
+    those must run the same operations every time, change their state in place, and read no value back from
+    the device. Anything else belongs between steps, in `prepare`, `tend` or `review`.
     """
 
     name: str
     title: str
+    #: How many times the loop calls `review`: evenly spaced, and last at the end.
     reviews = 0
+    #: Until the first of those, it also does so at every power of two from this step on.
+    first_review = 2048
     max_gradient_norm: float | None = None
+    #: The attributes that matter once the stage is finished. Its last checkpoint holds only those.
+    results: tuple[str, ...]
     #: Set by `review` when more steps would only overfit.
     exhausted = False
 
@@ -28,25 +34,26 @@ class Stage(nn.Module, ABC):
         self.optimizers: list[torch.optim.Optimizer] = []
 
     @abstractmethod
-    def loss(self, stream: Stream, step: int) -> Tensor:
-        """The loss of one batch. It runs under autocast."""
+    def loss(self, stream: Stream, step: Tensor) -> Tensor:
+        """The loss of one batch, under autocast. `step` counts from 0."""
 
-    def after_step(self, step: int) -> None:
-        """Runs once the optimizers have stepped."""
+    def conclude(self, step: Tensor) -> None:
+        """The end of a step, once the optimizers have moved."""
+
+    def prepare(self, step: int) -> None:
+        """Before a step: bring its data to the device."""
+
+    def tend(self, step: int) -> None:
+        """After a step, while its gradients are still there: work that is due only now and then."""
+        for optimizer in self.optimizers:
+            if isinstance(optimizer, Shampoo):
+                optimizer.survey(step + 1)
 
     def review(self) -> dict[str, float]:
         """Measure against held-out data."""
         return {}
 
-
-def adam(
-    parameters: Iterable[Tensor], rate: float, momentum: float = 0.9, weight_decay: float = 0.0
-) -> torch.optim.Optimizer:
-    return torch.optim.AdamW(parameters, rate, (momentum, 0.99), 1e-10, weight_decay, fused=True)
-
-
-@torch.no_grad()
-def average_into(average: nn.Module, current: nn.Module, step: int, decay: float) -> None:
-    """Update a moving average of weights, with a memory that starts short and grows to `decay`."""
-    weight = max(1 - decay, 9 / (step + 9))
-    torch._foreach_lerp_(list(average.parameters()), list(current.parameters()), weight)
+    def every_optimizer(self) -> list[torch.optim.Optimizer]:
+        """`optimizers`, then those that query optimizers keep for themselves."""
+        own = (getattr(module, "optimizer", None) for module in self.modules())
+        return [*self.optimizers, *filter(None, own)]

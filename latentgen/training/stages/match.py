@@ -10,17 +10,21 @@ from latentgen.cf import QueryOptimizer
 from latentgen.networks.generator import Generator
 from latentgen.runtime.device import Stream
 from latentgen.training.data import Examples
+from latentgen.training.optim.adam import adam
+from latentgen.training.optim.average import average_into
 from latentgen.training.selection import Selection
-from latentgen.training.stages.contract import Stage, adam, average_into
+from latentgen.training.stages.contract import Stage
 
 
 class MatchStage(Stage):
-    """Match the CFs of real and generated `features`, with one query optimizer for each table.
+    """Match the CFs of real and generated latents in the selection's views.
 
-    The selection's `texture` adds a last table, from the first few latents of each batch.
+    `queries` has one query optimizer for each of their tables, and the loss is the sum over them.
     """
 
-    title, reviews = "Matching characteristic functions", 5
+    title = "Matching characteristic functions"
+    reviews = 5
+    results = ("selection",)
 
     def __init__(
         self,
@@ -32,34 +36,33 @@ class MatchStage(Stage):
         batch: int,
     ) -> None:
         super().__init__()
-        self.name, self.batch = name, batch
-        self.generator, self.selection = generator, selection
+        self.name = name
+        self.batch = batch
+        self.generator = generator
+        self.selection = selection
         self.queries = nn.ModuleList(queries)
         self.average = copy.deepcopy(generator).requires_grad_(False)
         self.optimizers = [adam(generator.parameters(), rate, momentum=0.8)]
 
-    def loss(self, stream: Stream, step: int) -> Tensor:
-        data, features = self.selection.data, self.selection.features
-        train, batch = data.at(step, self.batch), stream.ranks.share(self.batch)
+    def prepare(self, step: int) -> None:
+        self.selection.data.turn_to(step, self.batch)
+
+    def loss(self, stream: Stream, step: Tensor) -> Tensor:
+        data = self.selection.data
+        own = stream.ranks.share(self.batch)
+        known = data.train.draw(stream, own)
+        labels = data.train.draw_labels(stream, own)
+        drawn = Examples(self.generator(stream.normal(own, *data.shape), labels), labels)
         with torch.no_grad():
-            latents, known = train.draw(stream, batch)
-            real = features(latents, known, stream)
-        asked = train.draw_labels(stream, batch)
-        drawn = self.generator(stream.normal(batch, *data.shape), asked)
-        fake = features(drawn, asked, stream)
-        pairs = [(Examples(x, known), Examples(y, asked)) for x, y in zip(real, fake, strict=True)]
-        if texture := self.selection.texture:
-            few = Examples(drawn, asked)[: stream.ranks.share(texture.batch)]
-            pairs.append(
-                (Examples(*texture.real.draw(stream, batch)), Examples(texture(few.latents), few.labels))
-            )
+            real = [table for view in self.selection.views for table in view.real(known, stream)]
+        fake = [table for view in self.selection.views for table in view.generated(drawn, stream)]
         losses = [
-            queries(x.latents, y.latents, stream.generator, None if known is None else (x.labels, y.labels))
-            for queries, (x, y) in zip(self.queries, pairs, strict=True)
+            queries(x.rows, y.rows, stream.generator, None if labels is None else (x.labels, y.labels))
+            for queries, x, y in zip(self.queries, real, fake, strict=True)
         ]
         return torch.stack(losses).sum()
 
-    def after_step(self, step: int) -> None:
+    def conclude(self, step: Tensor) -> None:
         for queries in self.queries:
             assert isinstance(queries, QueryOptimizer)
             queries.step()

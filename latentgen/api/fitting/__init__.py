@@ -1,0 +1,1 @@
+"""The parts of `fit`: what it starts from, what it plans, and the training itself."""

@@ -1,0 +1,30 @@
+"""The network that the denoiser and the generator share, in several kinds. docs/extending.md adds one."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+from latentgen.networks.backbones.contract import Architecture, Backbone, Cost, is_grid
+from latentgen.networks.backbones.hybrid import Hybrid
+from latentgen.networks.backbones.mlp import MLP
+from latentgen.networks.backbones.unet import UNet
+
+__all__ = ["KINDS", "MLP", "Architecture", "Backbone", "Cost", "Hybrid", "UNet", "from_header", "is_grid"]
+
+#: Where several suit a job, the last of them is the default.
+KINDS: dict[str, type[Architecture]] = {kind.kind: kind for kind in (MLP, Hybrid, UNet)}
+
+
+def from_header(header: Mapping[str, Any]) -> Architecture:
+    """The inverse of `Architecture.header`. No constant may be missing, since defaults can change."""
+    kind = KINDS[header["kind"]]
+    if header.keys() != {"kind", *(field.name for field in fields(kind))}:
+        raise ValueError(f"other constants than those of a {kind.kind}")
+    sizes = {name: value for name, value in header.items() if name != "kind"}
+    sizes["shape"] = tuple(header["shape"])
+    counts = (value for name, value in sizes.items() if name not in ("shape", "frequency_step"))
+    if any(type(count) is not int or count < 0 for count in counts) or bool(sizes["local_width"]) == (
+        kind is MLP
+    ):
+        raise ValueError("an impossible size")
+    return kind(**sizes)
