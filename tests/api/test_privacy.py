@@ -9,7 +9,7 @@ import torch
 
 import latentgen
 from latentgen import InputError
-from latentgen.networks.backbones import Architecture
+from latentgen.networks.backbones import MLP
 from latentgen.networks.generator import Generator
 from latentgen.networks.normaliser import Normaliser
 from latentgen.runtime.device import Runtime
@@ -82,7 +82,7 @@ def test_evals_gate_sees_a_generator_that_returns_its_near_copies(small, monkeyp
 @pytest.mark.parametrize("labels", [None, torch.arange(200) % 2 * (torch.arange(200) >= 100)])
 def test_a_long_burst_is_drawn_as_often_as_any_other_example(labels):
     rows = torch.arange(200)
-    drawn, _ = Examples(rows[:, None].float(), labels, rows.clamp(min=99)).draw(CPU.stream(0), 20_000)
+    drawn = Examples(rows[:, None].float(), labels, rows.clamp(min=99)).draw(CPU.stream(0), 20_000).latents
     assert (drawn < 100).float().mean() == pytest.approx(0.01, abs=0.003)
     assert len(drawn[drawn < 100].unique()) > 70
 
@@ -105,7 +105,7 @@ def test_a_class_of_a_few_images_is_left_out_and_named(small):
 def test_no_statistic_shows_an_outlier_or_a_few_members_of_a_class():
     latents, labels = torch.randn(400, 32), (torch.arange(400) < 3).long()
     latents[-1] *= 100
-    generator = Generator.around(Architecture((32,), 8, 1, 0, 2), latents, labels)
+    generator = Generator.around(MLP(shape=(32,), width=8, blocks=1, classes=2), latents, labels)
     assert not generator.means[1].any()
     assert torch.linalg.eigvalsh(generator.root).max() < 1.5
     normaliser = Normaliser((32,))

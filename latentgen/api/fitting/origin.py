@@ -99,6 +99,13 @@ class Origin:
         denoiser.load_state_dict(storage.under_prefix("stage.best", kept))
         return Parent(generator, list(self.sampler.classes), denoiser, learned.classes)
 
+    def learned_exactly(self, dataset: Dataset) -> bool:
+        """Whether it is a run on these very images and labels."""
+        labels = dataset.labels_digest() if dataset.names else None
+        return (
+            self.settings.get("latents") == dataset.cache.digest() and self.settings.get("labels") == labels
+        )
+
     def notice_removed(self, dataset: Dataset, progress: Progress) -> None:
         if self.run and (learned := self.run.learned()) and (gone := learned.missing_from(dataset.train)):
             advice = "The new run keeps what they taught. To be rid of that, drop --from."

@@ -90,7 +90,7 @@ class Request:
             if (ratio := plan.architecture.parameters() / network.parameters()) >= _OUTGROWN:
                 larger = f"Without --from, this budget would train one {math.floor(ratio)} times as large."
                 progress(Notice(f"The run keeps the network of {origin.name}. {larger}"))
-            job = replace(job, architecture=network, continued=True)
+            job = replace(job, architecture=network, continued=origin.learned_exactly(dataset))
             plan = plan_generator(job, options.config)
         return cls(work, options, dataset, runtime, job, plan)
 

@@ -35,7 +35,7 @@ class Job:
     """What a plan is made for. The budget is `steps`, `seconds` or neither.
 
     `decoding` is as in `Situation`. An `architecture` replaces the rule's. A `continued` run starts
-    from trained weights.
+    from networks that learned these same examples.
     """
 
     shape: tuple[int, ...]
