@@ -55,6 +55,15 @@ def test_replaying_a_recorded_step_equals_eager_training(name, precision, tapes)
     torch.testing.assert_close(replayed, eager, atol=0, rtol=0)
 
 
+def test_a_gpus_plan_trains_grids_with_muon_in_the_same_graph(tapes, monkeypatch):
+    monkeypatch.setattr(Runtime, "tier", "cuda-bf16")
+    case = replace(CASES["U-Net with classes"], optimizer="gaussian")
+    assert case.run(CPU, id, graph=False).stages["denoiser"].optimizer == "muon"
+    torch.testing.assert_close(
+        *(trained(case, CPU, 6, graph=graph) for graph in (True, False)), atol=0, rtol=0
+    )
+
+
 @pytest.mark.parametrize("name", ["autoencoder", "vector with texture", "U-Net with classes"])
 def test_a_step_traces_as_one_graph_that_no_step_number_or_rate_changes(name):
     def visit(step):
