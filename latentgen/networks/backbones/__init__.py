@@ -11,7 +11,7 @@ from latentgen.networks.backbones.unet import UNet
 
 __all__ = ["KINDS", "MLP", "Architecture", "Backbone", "Cost", "Hybrid", "UNet", "from_header", "is_grid"]
 
-#: Where several suit a job, the last of them is the default.
+#: Where several take a shape, the last of them is the default.
 KINDS: dict[str, type[Architecture]] = {kind.kind: kind for kind in (MLP, Hybrid, UNet)}
 
 

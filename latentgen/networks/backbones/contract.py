@@ -53,11 +53,6 @@ class Architecture(ABC):
         """Whether it can be built for latents of this shape."""
 
     @classmethod
-    def suits(cls, shape: Shape, parameters: float) -> bool:
-        """Whether it is a good choice for such latents at about this size."""
-        return cls.takes(shape)
-
-    @classmethod
     @abstractmethod
     def rung(cls, shape: Shape, number: int) -> Self:
         """One of a ladder of ever larger sizes, numbered from 1."""

@@ -42,7 +42,7 @@ def size_network(
     paid = _PARAMETERS * family.appetite * (device.capacity * length) ** _PARAMETER_POWER
     lift = max(1, length) ** _LIFTING_POWER
     taught = family.parameters_per_example * examples * lift
-    kind = _kind(shape, max(min(paid, taught), family.least_parameters * lift), config.backbone)
+    kind = _kind(shape, config.backbone)
     least = max(family.least_parameters, kind.rung(shape, 1).parameters()) * lift
     chosen = _nearest(kind, shape, min(max(min(paid, taught), least), _MOST_PARAMETERS))
     local_width = chosen.local_width and (config.local_width or chosen.local_width)
@@ -67,10 +67,11 @@ def _family(shape: tuple[int, ...]) -> _Shape:
     return _Shape(min(max(1, size / _LONG_VECTOR), 2) ** 2, 0, 210, 512 if size <= 2048 else 128)
 
 
-def _kind(shape: tuple[int, ...], parameters: float, name: str) -> type[Architecture]:
+def _kind(shape: tuple[int, ...], name: str) -> type[Architecture]:
+    possible = [known for known, kind in KINDS.items() if kind.takes(shape)]
     if name == "auto":
-        return [kind for kind in KINDS.values() if kind.suits(shape, parameters)][-1]
-    if name not in (possible := [known for known, kind in KINDS.items() if kind.takes(shape)]):
+        return KINDS[possible[-1]]
+    if name not in possible:
         raise InputError(
             f'[network] backbone = "{name}" cannot learn latents of shape {shape}. '
             f"Use one of: auto, {', '.join(possible)}."
