@@ -130,7 +130,8 @@ class _Attention(_Block):
         queries, keys, values = parts.permute(2, 0, 3, 1, 4)
         # Normalised keys and queries bound the logits, which otherwise grow until a large network diverges.
         queries, keys = (functional.layer_norm(part, part.shape[3:]).to(values) for part in (queries, keys))
-        mixed = functional.scaled_dot_product_attention(queries, keys, values)
+        # There are few positions, and the fused kernel's bf16 gradient takes ten times as long on a CPU.
+        mixed = (queries @ keys.mT * keys.shape[3] ** -0.5).softmax(3) @ values
         return mixed.transpose(1, 2).reshape(inputs.shape)
 
 
