@@ -13,14 +13,19 @@ import latentgen
 from benchmarks import options as shared
 from benchmarks.quality.judge import Judge, copying
 from benchmarks.report import table
+from latentgen.config import Config
 from latentgen.evaluation.scores import Overlap, frechet_distance
 from latentgen.workdir.folder import Workdir
 
 
-def in_parts(work: Workdir, judge: Judge, folder: Path, steps: int, seeds: list[int]) -> Iterator[list[str]]:
+def in_parts(
+    work: Workdir, judge: Judge, config: Config, folder: Path, steps: int, seeds: list[int]
+) -> Iterator[list[str]]:
     shutil.copytree(work.path, folder, ignore=shutil.ignore_patterns("runs"), dirs_exist_ok=True)
     for seed in seeds:
-        fit = partial(latentgen.fit, workdir=folder, seed=seed, device=str(judge.runtime.device))
+        fit = partial(
+            latentgen.fit, workdir=folder, config=config, seed=seed, device=str(judge.runtime.device)
+        )
         first = fit(steps=steps)
         runs = first, fit(from_=first.run, steps=2 * steps), fit(steps=3 * steps)
         drawn = (latentgen.load(folder, name=run.run).latents(judge.samples, seed) for run in runs)
@@ -29,7 +34,7 @@ def in_parts(work: Workdir, judge: Judge, folder: Path, steps: int, seeds: list[
 
 
 def fine_tuned(
-    work: Workdir, judge: Judge, folder: Path, name: str, images: int, output: Path
+    work: Workdir, judge: Judge, config: Config, folder: Path, name: str, images: int, output: Path
 ) -> Iterator[list[str]]:
     """The sampler has seen every class but one. A few images of that one train, and the rest of it judge."""
     cache = work.cache()
@@ -41,7 +46,7 @@ def fine_tuned(
     for title, latents in (("theirs", others), ("ours", own[:images])):
         np.save(folder / f"{title}.npy", latents)
         latentgen.encode(latents=folder / f"{title}.npy", workdir=folder / title, autoencoder=work.path)
-    fit = partial(latentgen.fit, device=str(judge.runtime.device))
+    fit = partial(latentgen.fit, config=config, device=str(judge.runtime.device))
     fit(workdir=folder / "theirs")
     sampler = latentgen.export(folder / "theirs.safetensors", workdir=folder / "theirs").path
     unseen = own[images:][: judge.samples]
@@ -79,12 +84,18 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         if options.fine_tune:
             rows = fine_tuned(
-                options.workdir, judge, Path(name), options.fine_tune, options.images, options.output
+                options.workdir,
+                judge,
+                shared.config(options),
+                Path(name),
+                options.fine_tune,
+                options.images,
+                options.output,
             )
             print(table(["Sampler", "Training", "FD", "Precision", "Recall", "Novelty", "Copy rate"], rows))
         else:
             steps = options.steps
-            rows = in_parts(options.workdir, judge, Path(name), steps, options.seeds)
+            rows = in_parts(options.workdir, judge, shared.config(options), Path(name), steps, options.seeds)
             print(
                 table(
                     ["Seed", f"{steps:,} steps", f"Then {2 * steps:,} more", f"{3 * steps:,} at once"], rows

@@ -21,7 +21,9 @@ from latentgen.progress import silent
 from latentgen.workdir.folder import Workdir
 
 
-def small_row(parent: Workdir, judge: Judge, count: int, folder: Path) -> list[object]:
+def small_row(
+    parent: Workdir, judge: Judge, config: Config, count: int, folder: Path, output: Path
+) -> list[object]:
     """The parent's test split is the unseen data, since the small set's own is too small to judge by."""
     cache, shape, work = parent.cache(), parent.settings().image_shape, Workdir(folder / f"work-{count}")
     reader = Reader(
@@ -37,18 +39,19 @@ def small_row(parent: Workdir, judge: Judge, count: int, folder: Path) -> list[o
             )
     encoded = latentgen.encode(images, workdir=work.path, autoencoder=parent.path)
     fitted, train = (
-        latentgen.fit(workdir=work.path, device=str(judge.runtime.device)),
+        latentgen.fit(workdir=work.path, config=config, device=str(judge.runtime.device)),
         work.cache().latents("train")[:, 0],
     )
-    ours = judge.score(latentgen.load(work.path).latents(judge.samples), train=train)
-    trial = Trial(work, judge.runtime, Config(), None, 0, judge.samples)
+    ours = judge.score(drawn := latentgen.load(work.path).latents(judge.samples), train=train)
+    (output / f"small-{count}.png").write_bytes(judge.sheet(drawn, "small set"))
+    trial = Trial(work, judge.runtime, config, None, 0, judge.samples)
     peer = judge.score(CONTENDERS["mixture-10"](trial)[0].latents, train=train)
     cells = (f"{s['excess']:.1f}, {s['novelty']:.2f}, {s['copy_rate']:.1%}" for s in (ours, peer))
     return [f"{count:,}", f"{encoded.duplicates:,} of {encoded.images - count:,}", fitted.kept, *cells]
 
 
 def rare_rows(
-    parent: Workdir, judge: Judge, name: str, folder: Path, steps: int | None
+    parent: Workdir, judge: Judge, config: Config, name: str, folder: Path, steps: int | None
 ) -> list[list[object]]:
     cache, work = parent.cache(), Workdir(folder / "rare")
     names, keys = cache.labels().by_key, cache.selected("train")
@@ -56,7 +59,9 @@ def rare_rows(
     keys = common + own[: len(common) // 99]
     np.savez(folder / "rare.npz", latents=cache.gather(keys)[:, 0], labels=[names[key] for key in keys])
     latentgen.encode(latents=folder / "rare.npz", workdir=work.path)
-    latentgen.fit(workdir=work.path, conditional=True, steps=steps, device=str(judge.runtime.device))
+    latentgen.fit(
+        workdir=work.path, conditional=True, config=config, steps=steps, device=str(judge.runtime.device)
+    )
     unseen = cache.gather([key for key in cache.selected("test") if names[key] == name])[:, 0]
     sets = {
         "Other real images": cache.gather(own[-len(unseen) :])[:, 0],
@@ -80,12 +85,16 @@ def main() -> None:
     parser.add_argument("--steps", type=int, help="for --rare")
     options = parser.parse_args()
     judge = shared.judge(options)
+    config = shared.config(options)
     with tempfile.TemporaryDirectory() as folder:
         if options.rare:
-            rows = rare_rows(options.workdir, judge, options.rare, Path(folder), options.steps)
+            rows = rare_rows(options.workdir, judge, config, options.rare, Path(folder), options.steps)
             print(table(["Of that class", "Precision", "Recall", "Novelty", "Copy rate"], rows))
         else:
-            rows = [small_row(options.workdir, judge, count, Path(folder)) for count in options.images]
+            rows = [
+                small_row(options.workdir, judge, config, count, Path(folder), options.output)
+                for count in options.images
+            ]
             print("Each sampler's excess FD, novelty and copy rate:\n")
             print(table(["Images", "Copies found", "Stage kept", "latentgen", "Mixture of 10"], rows))
 

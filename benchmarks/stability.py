@@ -10,7 +10,7 @@ from benchmarks.quality.contenders import CONTENDERS, ours
 from benchmarks.quality.trial import Trial
 from benchmarks.report import hardware, table
 from latentgen import LatentgenError
-from latentgen.config import Config, parse_budget
+from latentgen.config import parse_budget
 
 RATES, BATCHES, WIDTHS = (0.3, 1, 3), (64, 128, 256, 512), (128, 256)
 
@@ -19,7 +19,7 @@ def main() -> None:
     parser = shared.parser(__doc__)
     parser.add_argument("--time-limit", default="60s")
     options = parser.parse_args()
-    judge, config = shared.judge(options), Config()
+    judge, config = shared.judge(options), shared.config(options)
     trial = Trial(
         options.workdir, options.runtime, config, parse_budget(None, options.time_limit), 0, judge.samples
     )

@@ -16,6 +16,7 @@ from latentgen.config import Config
 from latentgen.networks.generator import Generator
 from latentgen.progress import silent
 from latentgen.training.loop import Trainer
+from latentgen.training.perception import Perception
 from latentgen.training.plan.generator import Job, plan_generator
 from latentgen.training.recipes import Recipe
 from latentgen.training.selection import Selection
@@ -23,8 +24,9 @@ from latentgen.training.stages.contract import Stage
 from latentgen.workdir.dataset import Dataset
 
 
-def row(whole: Dataset, judge: Judge, examples: int, steps: int | None) -> list[str]:
-    runtime, config, excesses = judge.runtime, Config(), []
+def row(whole: Dataset, judge: Judge, config: Config, examples: int, steps: int | None) -> list[str]:
+    runtime = judge.runtime
+    excesses = []
     data = replace(whole, train=whole.train[:examples], validation=whole.validation[: examples // 8]).latents(
         runtime
     )
@@ -39,13 +41,15 @@ def row(whole: Dataset, judge: Judge, examples: int, steps: int | None) -> list[
             excesses.append(excess(stage.selection, getattr(stage, "average", stage.generator)))
 
     with tempfile.TemporaryDirectory() as folder:
-        decoder = judge.decoder if isinstance(judge.decoder, Builtin) else None
-        decoding = decoder.decoding_products() if decoder else 0
-        plan = plan_generator(
-            Job(data.shape, data.examples, runtime.tier, steps=steps, decoding=decoding), config
+        decoder = judge.decoder
+        decoding = decoder.decoding_products() if isinstance(decoder, Builtin) else 0
+        job = Job(
+            data.shape, data.examples, runtime.tier, steps=steps, image=decoder.shape, decoding=decoding
         )
+        plan = plan_generator(job, config)
+        perception = Perception.load(config.image, runtime) if plan.seen_size else None
         trainer = Trainer(runtime, 0, Path(folder), silent, on_review=review)
-        selection = Recipe(trainer, data, plan, config, decoder=decoder).tuned()
+        selection = Recipe(trainer, data, plan, config, decoder=decoder, perception=perception).tuned()
         scores = [
             record["validation_score"]
             for record in read_metrics(Path(folder))
@@ -67,7 +71,9 @@ def main() -> None:
     parser.add_argument("--steps", type=int)
     options = parser.parse_args()
     judge, dataset = shared.judge(options), Dataset.open(options.workdir, conditional=False)
-    rows = (row(dataset, judge, examples, options.steps) for examples in options.examples)
+    rows = (
+        row(dataset, judge, shared.config(options), examples, options.steps) for examples in options.examples
+    )
     print(table(["Training latents", "Rank correlation", "Excess FD kept", "Best seen", "Worst seen"], rows))
 
 

@@ -82,6 +82,7 @@ class AutoencoderConfig(_Table):
     batch: int = _ranged(0, 0, 4096)
     learning_rate: float = _ranged(3e-3, 0, 1)
     noise: float = _ranged(0.25, 0, 2)
+    perceptual: float = _ranged(1.0, 0, 100)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -131,7 +132,15 @@ class MatchConfig(_Table):
     query_step: float = _ranged(0.03, 0, 10)
     repulsion: float = _ranged(12.0, 0, 1000)
     steer: bool = True
-    texture: bool = True
+
+
+@dataclass(frozen=True)
+class ImageConfig(_Table):
+    """The frozen timm network of the image view and of the built-in autoencoder's perceptual loss."""
+
+    view: bool = True
+    network: str = "resnet18.a1_in1k"
+    weights: str = ""
 
 
 @dataclass(frozen=True)
@@ -181,6 +190,7 @@ class Config:
     denoiser: DenoiserConfig = field(default_factory=DenoiserConfig)
     warm_start: WarmStartConfig = field(default_factory=WarmStartConfig)
     match: MatchConfig = field(default_factory=MatchConfig)
+    image: ImageConfig = field(default_factory=ImageConfig)
     paper: PaperConfig = field(default_factory=PaperConfig)
     cf: CFConfig = field(default_factory=CFConfig)
     ncf: NeuralConfig = field(default_factory=NeuralConfig)

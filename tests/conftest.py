@@ -15,16 +15,17 @@ from hypothesis import settings
 from PIL import Image
 
 import latentgen
-from latentgen.config import AutoencoderConfig, CFConfig, Config, NetworkConfig
+from latentgen.config import AutoencoderConfig, CFConfig, Config, ImageConfig, NetworkConfig
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
 
 ROOT = Path(__file__).parents[1]
 SMALL = Config(
-    autoencoder=AutoencoderConfig(width=8, latent_size=16, batch=32),
+    autoencoder=AutoencoderConfig(width=8, latent_size=16, batch=32, perceptual=0.0),
     network=NetworkConfig(width=32, blocks=2, local_width=16, batch=64),
     cf=CFConfig(queries=32),
+    image=ImageConfig(view=False),
 )
 
 

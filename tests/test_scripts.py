@@ -37,9 +37,11 @@ def test_own_training_loop_example_learns_the_ring(root):
 
 def test_quality_benchmark_scores_every_contender(root, encoded, download):
     download("timm/resnet18.a1_in1k")
-    output = python(root, "-m", "benchmarks.quality", encoded, "--steps", "150", "--samples", "100")
+    output = python(
+        root, "-m", "benchmarks.quality", encoded, "--steps", "150", "--samples", "100", "--decoded"
+    )
     scores = json.loads(Path("benchmark-results/scores.json").read_text())
-    judge = Judge(Workdir(encoded), "test", 100, Runtime.choose("cpu"))
+    judge = Judge(Workdir(encoded), "test", 100, Runtime.choose("cpu"), decoded=True)
     assert judge.floor == pytest.approx(scores["floor"], rel=0.05)
     unlearned = judge.score(judge.train.mean(0) + judge.train.std() * torch.randn_like(judge.train[:100]))[
         "excess"

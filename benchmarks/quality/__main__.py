@@ -9,7 +9,7 @@ from benchmarks import options as shared
 from benchmarks.quality.contenders import CONTENDERS
 from benchmarks.quality.trial import Trial
 from benchmarks.report import hardware, table
-from latentgen.config import load_config, parse_budget
+from latentgen.config import parse_budget
 
 COLUMNS = {
     "seconds": ("Training", "{:.0f} s"),
@@ -19,6 +19,7 @@ COLUMNS = {
     "agreement": ("Agreement", "{:.1%}"),
     "precision": ("Precision", "{:.2f}"),
     "recall": ("Recall", "{:.2f}"),
+    "coverage": ("Coverage", "{:.2f}"),
     "novelty": ("Novelty", "{:.2f}"),
     "copy_rate": ("Copy rate", "{:.1%}"),
 }
@@ -47,10 +48,9 @@ def main() -> None:
     parser.add_argument("--steps", type=int, help="for latentgen, in place of --time-limit")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--conditional", action="store_true")
-    parser.add_argument("--config")
     options = parser.parse_args()
     judge, conditional = shared.judge(options), options.conditional
-    limit, config = parse_budget(options.steps, options.time_limit), load_config(options.config)
+    limit, config = parse_budget(options.steps, options.time_limit), shared.config(options)
     results: dict[str, list[dict[str, float]]] = {
         n: [] for n in CONTENDERS if n in options.only + options.once
     }

@@ -25,7 +25,11 @@ def ours(trial: Trial, optimizer: str = "gnn", recipe: str = "tuned", **tables: 
     config = replace(
         trial.config, **{name: replace(getattr(trial.config, name), **keys) for name, keys in tables.items()}
     )
-    alike = recipe == "tuned" and config.match.share and config.network == trial.config.network
+    alike = (
+        recipe == "tuned"
+        and config.match.share
+        and (config.network, config.image) == (trial.config.network, trial.config.image)
+    )
     shared = trial.stages if alike else {}
     settings = {"optimizer": optimizer, "recipe": recipe, "time_limit": trial.seconds, "seed": trial.seed}
     device, resumed = str(trial.runtime.device), bool(shared)
@@ -67,16 +71,23 @@ def random_labels(trial: Trial, draw: Callable[[torch.Tensor], torch.Tensor]) ->
         return ccf(trial)
 
 
+def untrained_graph(trial: Trial) -> list[Entry]:
+    """The graph's fixed repulsion alone. Its network never learns, and so keeps its outputs at zero."""
+    with patch.object(cf, "KeptQueries", partial(KeptQueries, learning_rate=0.0)):
+        return ours(trial)
+
+
 ccf = partial(ours, recipe="paper", optimizer="ncf")
 CONTENDERS: dict[str, Callable[[Trial], list[Entry]]] = {
     "gnn": ours,
     "mlp": partial(ours, optimizer="mlp"),
     "ncf": partial(ours, optimizer="ncf"),
     "gnn-no-repulsion": partial(ours, match={"repulsion": 0.0}),
+    "gnn-untrained": untrained_graph,
     "ascent": partial(ours, match={"steer": False}),
     "hybrid": partial(ours, network={"backbone": "hybrid"}),
     "unet": partial(ours, network={"backbone": "unet"}),
-    "no-texture": partial(ours, match={"texture": False}),
+    "no-image-view": partial(ours, image={"view": False}),
     "gaussian": partial(ours, optimizer="gaussian"),
     "warm-start": partial(ours, match={"share": 0.0}),
     "paper-gnn": partial(ours, recipe="paper"),

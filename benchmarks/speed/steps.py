@@ -20,6 +20,9 @@ TIMED = {
     "64 px": Case(image=ImageShape(3, 64, 64), config=Config(), examples=24_000),
     "128": Case((128,), config=Config(), examples=24_000),
     "4x32x32": Case((4, 32, 32), config=Config(), examples=24_000),
+    "32x8x8 with pictures": Case(
+        (32, 8, 8), ImageShape(3, 64, 64), config=Config(), examples=24_000, stand_in=True
+    ),
 }
 
 

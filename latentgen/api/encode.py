@@ -10,16 +10,16 @@ from pathlib import Path
 import numpy as np
 
 from latentgen import tensorboard as events
-from latentgen.api.encoding import frozen
+from latentgen.api.encoding import frozen, tune
 from latentgen.api.encoding.accounting import Account, account
 from latentgen.api.encoding.compatibility import continued
 from latentgen.api.encoding.ingest import encode_images
 from latentgen.api.encoding.labels import FOLDERS, Found, find_labels, label
 from latentgen.api.encoding.latent_file import LatentFile
-from latentgen.api.encoding.reconstruct import reconstruct
+from latentgen.api.encoding.reconstruct import keep_originals, reconstruct
 from latentgen.api.encoding.source import notice_cropping, open_images
 from latentgen.api.encoding.spec import BUILTIN, Choice
-from latentgen.api.encoding.train import learn, pretrained_encoder, training_set
+from latentgen.api.encoding.train import learn, perception_for, pretrained_encoder, training_set
 from latentgen.autoencoders import Autoencoder
 from latentgen.config import (
     AutoencoderConfig,
@@ -51,6 +51,7 @@ class Encoded(Account):
 
     `classes` counts the images of each class. Where there are classes, `unlabelled` names the rest.
     `levels` has the values that were taken for black and white, for each depth that needed them.
+    `perceptual` says whether the autoencoder was first trained here with the perceptual loss.
     """
 
     workdir: Path
@@ -65,6 +66,7 @@ class Encoded(Account):
     image_shape: ImageShape | None
     autoencoder: str | None
     psnr: float | None
+    perceptual: bool
     reconstructions: Path | None
     next: str
 
@@ -91,6 +93,7 @@ def encode(
     limit: int | None = None,
     strict: bool = False,
     prune: bool = False,
+    tune_decoder: bool = False,
     steps: int | None = None,
     time_limit: str | float | None = None,
     config: Config | str | Path | None = None,
@@ -101,7 +104,10 @@ def encode(
     distributed: bool = False,
     progress: Progress = silent,
 ) -> Encoded:
-    """Cache the latents of the images in `source`, or import the file `latents`. Only new ones cost time."""
+    """Cache the latents of the images in `source`, or import the file `latents`. Only new ones cost time.
+
+    `tune_decoder` trains a used work folder's decoder further, for `steps` or `time_limit`.
+    """
     named = [given for given in (source, latents) if given is not None]
     if len(named) != 1:
         raise InputError(
@@ -118,6 +124,8 @@ def encode(
     tuning = config.autoencoder
     runtime, work = Runtime.choose(device, precision, distributed=distributed), Workdir(workdir)
     runtime.ranks.lead(work.check_usable)
+    if tune_decoder:
+        tune.check_tunable(work)
     file, table = (None if given is None else Path(given).expanduser() for given in (weights, labels))
     pixels = parse_range("--pixel-range", pixel_range)
     scale = parse_range("--levels", levels)
@@ -139,7 +147,7 @@ def encode(
     wanted.options |= _words(labels=table, label_column=label_column, file_column=file_column, limit=limit)
     if autoencoder is not None or latents is None:
         wanted.autoencoder, wanted.fingerprint = choice.identify()
-        if choice.kind in ("builtin", "timm"):
+        if choice.kind in ("builtin", "timm") and not tune_decoder:
             changed = tuning != AutoencoderConfig() and asdict(tuning)
             given = {"steps": steps, "time-limit": seconds, "seed": seed, "config": changed}
             wanted.training = {option: value for option, value in given.items() if value}
@@ -150,9 +158,10 @@ def encode(
         trainer = Trainer(runtime.alone, seed, work.autoencoder_training, logged, seconds, started, graph)
         ranks.lead(lambda: _set_damaged_aside(work, progress))
         job = _Job(work, work.cache(), choice, inputs, inputs.keys[:limit], trainer)
-        settings = ranks.lead(lambda: job.settle(wanted, sides, tuning))
+        settings = ranks.lead(lambda: job.settle(wanted, sides, config))
         encoded = job.fill(settings, runtime)
-        return ranks.lead(lambda: job.complete(settings, found, encoded, prune=prune))
+        tuned = (config, steps) if tune_decoder else None
+        return ranks.lead(lambda: job.complete(settings, found, encoded, tuned, prune=prune))
 
 
 def _words(**options: object) -> dict[str, str]:
@@ -186,7 +195,7 @@ class _Job:
     keys: Sequence[bytes]
     trainer: Trainer
 
-    def settle(self, wanted: Settings, size: frozen.Size | None, tuning: AutoencoderConfig) -> Settings:
+    def settle(self, wanted: Settings, size: frozen.Size | None, config: Config) -> Settings:
         """Check a used work folder's settings, or fix a new one's and its autoencoder."""
         work, choice, inputs, trainer = self.work, self.choice, self.inputs, self.trainer
         if work.started:
@@ -205,10 +214,15 @@ class _Job:
         elif choice.kind in ("builtin", "timm"):
             shape = frozen.builtin_shape(inputs, self.keys, size, trainer.runtime.tier)
             work.save_settings(wanted)
-            pretrained = pretrained_encoder(choice, shape, trainer.progress)
+            steps = wanted.training.get("steps")
+            perception = perception_for(shape, config, steps, trainer)
+            pretrained = pretrained_encoder(choice, shape, trainer.progress, sharp=bool(perception))
             images = training_set(inputs, self.keys, shape, trainer.runtime.tier, distinct=wanted.distinct)
-            steps, wanted.trained_on = wanted.training.get("steps"), len(self.keys)
-            model = learn(choice, images, pretrained, trainer, tuning, steps, mirror=wanted.mirror)
+            wanted.trained_on = len(self.keys)
+            wanted.report["perceptual"] = bool(perception)
+            model = learn(
+                choice, images, pretrained, perception, trainer, config, steps, mirror=wanted.mirror
+            )
             self.cache.save_placement(images.placement)  # What the autoencoder has seen stays in training.
         else:
             model = frozen.frozen_for_images(choice, inputs, self.keys, size, trainer.runtime)
@@ -221,7 +235,16 @@ class _Job:
         shutil.rmtree(trainer.checkpoints, ignore_errors=True)
         return wanted
 
-    def complete(self, settings: Settings, found: Found | None, encoded: int, *, prune: bool) -> Encoded:
+    def complete(
+        self,
+        settings: Settings,
+        found: Found | None,
+        encoded: int,
+        tuned: tuple[Config, int | None] | None,
+        *,
+        prune: bool,
+    ) -> Encoded:
+        """Put the examples in use and report on them. `tuned` is the budget of --tune-decoder."""
         work, cache, inputs = self.work, self.cache, self.inputs
         in_use = set(self.keys).intersection(cache.keys())
         if isinstance(inputs, Reader) and not in_use:
@@ -231,10 +254,15 @@ class _Job:
         _notice_straddling(placement, used, self.trainer.progress)
         classes, unlabelled = label(cache, inputs, [key for key in self.keys if key in in_use], found)
         pruned = cache.prune(in_use) if prune else 0
-        current = settings.report.get("latents") == cache.digest() and work.reconstructions.exists()
+        if tuned and isinstance(inputs, Reader):
+            tune.tune_decoder(work, inputs, self.trainer, *tuned)
+        state = cache.digest() + work.decoder_version()
+        current = settings.report.get("latents") == state and work.reconstructions.exists()
         if isinstance(inputs, Reader) and not current:
             psnr = reconstruct(work, self._autoencoder(encoder=False), cache, inputs, self.trainer.runtime)
-            settings.report = {"latents": cache.digest(), "psnr": psnr}
+            settings.report |= {"latents": state, "psnr": psnr}
+        if isinstance(inputs, Reader):
+            keep_originals(work, cache, inputs)
         files = account(inputs, self.keys, placement, used)
         settings.report["unused"] = files.unused()
         work.save_settings(settings)
@@ -257,6 +285,7 @@ class _Job:
             image_shape=settings.image_shape,
             autoencoder=settings.autoencoder,
             psnr=settings.report.get("psnr"),
+            perceptual=settings.report.get("perceptual", False),
             reconstructions=None if settings.imported else work.reconstructions,
             next=fit_again(work),
         )

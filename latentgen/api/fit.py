@@ -2,11 +2,12 @@
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from latentgen import storage
 from latentgen import tensorboard as events
+from latentgen.api.fitting.equipment import Equipment
 from latentgen.api.fitting.forecast import Planned, forecast
 from latentgen.api.fitting.origin import Origin
 from latentgen.api.fitting.request import Options, Request
@@ -19,7 +20,7 @@ from latentgen.runtime.device import Runtime
 from latentgen.storage import Header
 from latentgen.training.loop import Trainer
 from latentgen.workdir.folder import PathLike, Workdir
-from latentgen.workdir.runs import Run, mark_latest, open_run
+from latentgen.workdir.runs import Run, mark_latest, matching_runs, open_run
 
 _FALLBACKS = {
     "gaussian": "a Gaussian fit of the latents",
@@ -33,7 +34,7 @@ class Fitted:
     """`kept` names the stage whose generator scored best. `trained` is False if the run was already done.
 
     `earlier_steps` are those of the runs that it continued. `left_out` counts the images of each class that
-    was too small to learn.
+    was too small to learn. `views` names the features in which the CFs were matched.
     """
 
     run: str
@@ -52,6 +53,7 @@ class Fitted:
     left_out: dict[str, int]
     next: str
     earlier_steps: int = 0
+    views: list[str] = field(default_factory=list)
 
 
 def fit(
@@ -94,13 +96,15 @@ def fit(
         return forecast(Request.make(work, options, runtime, progress), name)
     with work.lock(ranks):
         request = Request.make(work, options, runtime, progress)
+        equipment = Equipment(request)
+        request = _feasible(request, equipment, name, progress, restart=restart)
         run = Run(
             work, ranks.lead(lambda: open_run(work, request.record(), name, progress, restart=restart).name)
         )
         if trained := not run.finished:
             board = Path(tensorboard, run.name) if tensorboard and ranks.leader else None
             with events.logging_to(board, progress) as logged:
-                _train(request, run, logged, started)
+                _train(request, run, equipment, logged, started)
         ranks.lead(run.tidy)
         ranks.lead(lambda: mark_latest(work, run))
     training = run.training()
@@ -117,13 +121,29 @@ def fit(
     )
 
 
-def _train(request: Request, run: Run, progress: Progress, started: float) -> None:
+def _feasible(
+    request: Request, equipment: Equipment, name: str | None, progress: Progress, *, restart: bool
+) -> Request:
+    """The request, or the same without the image view if a new run cannot have that."""
+    if not request.plan.seen_size:
+        return request
+
+    def begun() -> bool:
+        return any(name in (None, run.name) for run in matching_runs(request.work, request.record()))
+
+    if (not restart and request.runtime.ranks.lead(begun)) or not (obstacle := equipment.obstacle()):
+        return request
+    progress(Notice(f"Training without the image view, so the pictures will be less clear. {obstacle}"))
+    return request.without_pictures()
+
+
+def _train(request: Request, run: Run, equipment: Equipment, progress: Progress, started: float) -> None:
     options = request.options
     # A run that continues another must not meet the same batches again.
     seed = options.seed + (options.origin.steps << 32 if options.origin else 0)
     graph = options.config.resources.graph
     trainer = Trainer(request.runtime, seed, run.path, progress, options.seconds, started, graph)
-    sampler = train(request, run, trainer)
+    sampler = train(request, run, trainer, equipment)
     parent = options.origin.run if options.origin else None
     ranks = request.runtime.ranks
     ranks.lead(lambda: run.save_learned(request.dataset.train, list(request.dataset.classes()), parent))

@@ -20,6 +20,7 @@ from latentgen.runtime.device import Runtime, is_out_of_memory
 from latentgen.storage import Header
 
 __all__ = [
+    "TRAINED_HERE",
     "Autoencoder",
     "Builtin",
     "Local",
@@ -33,6 +34,8 @@ __all__ = [
     "rebuild",
 ]
 
+#: The families whose decoder latentgen trains, and so knows to be small and to give gradients.
+TRAINED_HERE = (Builtin.family, Timm.family)
 _FAMILIES: dict[str, type[Builtin] | type[Pretrained]] = {
     kind.family: kind for kind in (Builtin, Pretrained, Timm)
 }

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from latentgen.autoencoders.contract import Autoencoder
 from latentgen.images.pixels import ImageShape
-from latentgen.networks.patches import unfold_patches
+from latentgen.networks.convolutional import Residual, Upsample
 from latentgen.storage import Header
 
 _VECTOR_GRID = 7
@@ -19,8 +19,8 @@ _MOST_LEVELS = 16
 class Builtin(Autoencoder):
     """Images of any size to vectors of `latent_size`, or to grids of `latent_channels`.
 
-    It works on patches, so that no layer runs at full resolution, and has no normalisation layers.
-    Both leave nearly all of a CPU's time to dense convolutions. Each level halves the grid and adds
+    It works on squares of `patch` pixels, so that no layer runs at full resolution, and has no normalisation
+    layers. Both leave nearly all of a CPU's time to dense convolutions. Each level halves the grid and adds
     `width` channels.
     """
 
@@ -39,7 +39,7 @@ class Builtin(Autoencoder):
         widths = [config["width"] * (level + 1) for level in range(levels)]
         cell = patch * 2 ** (levels - 1)
         self.padding = (0, -shape.width % cell, 0, -shape.height % cell)
-        grid = (math.ceil(shape.height / cell), math.ceil(shape.width / cell), widths[-1])
+        grid = (*latent_grid(shape, patch, levels), widths[-1])
 
         down: list[nn.Module] = [
             nn.Conv2d(shape.channels, widths[0], 2 * patch, patch, patch // 2),
@@ -48,12 +48,12 @@ class Builtin(Autoencoder):
         up: list[nn.Module] = [
             Residual(widths[0], 3),
             nn.SiLU(),
-            _Upsample(widths[0], shape.channels, patch, 3),
+            Upsample(widths[0], shape.channels, patch, 3),
         ]
         for level, (fine, coarse) in enumerate(pairwise(widths)):
             halve = nn.Conv2d(fine, coarse, 2, 2) if level else nn.Conv2d(fine, coarse, 3, 2, 1)
             down += [halve, Residual(coarse, 1)]
-            up = [Residual(coarse, 1), _Upsample(coarse, fine, 2, 1), *up]
+            up = [Residual(coarse, 1), Upsample(coarse, fine, 2, 1), *up]
         self.grid = grid
         if channels:
             down, up = [*down, Residual(widths[-1], 1)], [Residual(widths[-1], 1), *up]
@@ -87,7 +87,7 @@ class Builtin(Autoencoder):
         cells, total = math.prod(self.grid[:2]), 0
         for part in self.decoder:
             total += cells * sum(weight.numel() for weight in part.parameters())
-            cells *= part.factor**2 if isinstance(part, _Upsample) else 1
+            cells *= part.factor**2 if isinstance(part, Upsample) else 1
         return total
 
     def drop_encoder(self) -> None:
@@ -102,30 +102,7 @@ def layout(shape: ImageShape, *, spatial: bool = False) -> tuple[int, int]:
     return patch, 1 + max(1, math.ceil(math.log2(side / patch / last)))
 
 
-def latent_grid(shape: ImageShape) -> tuple[int, int]:
-    """The height and width of a spatial latent."""
-    patch, levels = layout(shape, spatial=True)
+def latent_grid(shape: ImageShape, patch: int, levels: int) -> tuple[int, int]:
+    """The height and width of the coarsest level."""
     cell = patch * 2 ** (levels - 1)
     return math.ceil(shape.height / cell), math.ceil(shape.width / cell)
-
-
-class Residual(nn.Module):
-    """It starts as the identity, which keeps training stable without normalisation."""
-
-    def __init__(self, width: int, second_kernel: int) -> None:
-        super().__init__()
-        self.first = nn.Conv2d(width, width, 3, padding=1)
-        self.second = nn.Conv2d(width, width, second_kernel, padding=second_kernel // 2)
-        nn.init.zeros_(self.second.weight)
-
-    def forward(self, features: Tensor) -> Tensor:
-        return features + self.second(functional.silu(self.first(functional.silu(features))))
-
-
-class _Upsample(nn.Module):
-    def __init__(self, inputs: int, outputs: int, factor: int, kernel: int) -> None:
-        super().__init__()
-        self.factor, self.conv = factor, nn.Conv2d(inputs, outputs * factor**2, kernel, padding=kernel // 2)
-
-    def forward(self, features: Tensor) -> Tensor:
-        return unfold_patches(self.conv(features).permute(0, 2, 3, 1), self.factor).permute(0, 3, 1, 2)

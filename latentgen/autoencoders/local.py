@@ -153,7 +153,9 @@ def build(spec: str, folder: Path | None = None) -> nn.Module:
     return model.cpu().float()
 
 
-def load_weights(model: nn.Module, weights: Mapping[str, Tensor], path: Path) -> None:
+def load_weights(
+    model: nn.Module, weights: Mapping[str, Tensor], path: Path, option: str = "--weights"
+) -> None:
     """Every tensor must be there, and no part of the model may have more.
 
     A prefix on the names, as DataParallel adds, is dropped.
@@ -166,7 +168,7 @@ def load_weights(model: nn.Module, weights: Mapping[str, Tensor], path: Path) ->
     )
     if missing := [name for name in needed if prefix + name not in weights]:
         raise InputError(
-            f"--weights {path} lacks {len(missing)} of the model's tensors, such as {missing[0]}."
+            f"{option} {path} lacks {len(missing)} of the model's tensors, such as {missing[0]}."
         )
     parts = tuple(
         {f"{prefix}{name.partition('.')[0]}." for name in needed}
@@ -176,13 +178,13 @@ def load_weights(model: nn.Module, weights: Mapping[str, Tensor], path: Path) ->
         name for name in weights if name.startswith(parts) and name.removeprefix(prefix) not in needed
     ]:
         raise InputError(
-            f"--weights {path} has {len(unused)} tensors that the model lacks, such as {unused[0]}."
+            f"{option} {path} has {len(unused)} tensors that the model lacks, such as {unused[0]}."
         )
     try:
         model.load_state_dict({name: weights[prefix + name] for name in needed})
     except RuntimeError as error:
         cause = str(error).splitlines()[1].strip()
-        raise InputError(f"--weights {path} is for another model: {cause}") from error
+        raise InputError(f"{option} {path} is for another model: {cause}") from error
 
 
 def tensor_in(output: Any, names: tuple[str, ...] = _LATENT_NAMES) -> Tensor:

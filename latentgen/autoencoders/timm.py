@@ -1,16 +1,19 @@
 """A frozen timm encoder, under a learned reduction of its features and the built-in decoder."""
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from latentgen.autoencoders.builtin import Builtin, Residual, latent_grid
+from latentgen.autoencoders.builtin import Builtin, latent_grid, layout
 from latentgen.autoencoders.downloads import hub_trouble
 from latentgen.config import check_choice
 from latentgen.errors import InputError
 from latentgen.images.pixels import ImageShape
+from latentgen.networks.convolutional import Residual
+from latentgen.networks.patches import area_means
 from latentgen.networks.whitening import Whitening
 from latentgen.progress import first_line
 from latentgen.storage import Header
@@ -37,13 +40,15 @@ class Timm(Builtin):
         about = config["backbone"]
         width = self.grid[2]
         layers = [nn.Conv2d(_components(about) * len(about["layers"]), width, 1), Residual(width, 1)]
-        if self.feature_grid != self.grid[:2]:  # A vector latent starts from a coarser grid.
+        # A vector latent starts from a coarser grid.
+        for _ in range(round(math.log2(max(self.feature_grid) / max(self.grid[:2])))):
             layers += [nn.Conv2d(width, width, 3, 2, 1), Residual(width, 1)]
         self.encoder = nn.Sequential(*layers)
 
     @property
     def feature_grid(self) -> tuple[int, int]:
-        height, width = self.config["backbone"].get("grid") or latent_grid(self.shape)
+        stated = self.config["backbone"].get("grid")  # Files of format 1 leave it out.
+        height, width = stated or latent_grid(self.shape, *layout(self.shape, spatial=True))
         return height, width
 
     def make_backbone(self, model: Any = None) -> "FrozenLayers":
@@ -87,7 +92,7 @@ class FrozenLayers(nn.Module):
             memory_format=torch.channels_last
         )
         layers = _layers(self.model, pixels)
-        return [_area_means(layers[number], self.grid) for number in self.layers]
+        return [area_means(layers[number], self.grid) for number in self.layers]
 
     @torch.no_grad()
     def calibrate(self, layers: list[Tensor]) -> None:
@@ -101,7 +106,7 @@ class FrozenLayers(nn.Module):
             projection.bias.copy_(-leading @ whitening.centre)
 
 
-def pretrained_model(spec: str, option: str) -> Any:
+def pretrained_model(spec: str, option: str, *, weights: bool = True) -> Any:
     """A timm model without its classifier. `option` is the one that named it."""
     import timm
 
@@ -109,7 +114,7 @@ def pretrained_model(spec: str, option: str) -> Any:
     if ":" not in name:
         check_choice(f"{option}: the timm model", name.partition(".")[0], timm.list_models())
     try:
-        return timm.create_model(name, pretrained=True, num_classes=0).eval()
+        return timm.create_model(name, pretrained=weights, num_classes=0).eval()
     except Exception as error:  # timm passes on whatever the download raises.
         advice = hub_trouble(error) or f"Check its name. ({first_line(error)})"
         raise InputError(f"Cannot load {option} {spec}. {advice}") from error
@@ -147,12 +152,3 @@ def _components(about: Header) -> int:
 
 def _layers(model: Any, pixels: Tensor) -> list[Tensor]:
     return model.forward_intermediates(pixels, intermediates_only=True, output_fmt="NCHW")
-
-
-def _area_means(features: Tensor, grid: tuple[int, int]) -> Tensor:
-    """Adaptive average pooling as two products, since MPS pools only to sizes that divide the input's."""
-    rows, columns = (
-        functional.adaptive_avg_pool1d(torch.eye(side), cells).to(features)
-        for side, cells in zip(features.shape[2:], grid, strict=True)
-    )
-    return rows.T @ features @ columns

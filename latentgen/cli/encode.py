@@ -69,6 +69,10 @@ def encode(
     prune: Annotated[
         bool, Option("--prune", help="Delete the latents of images that are not in use.")
     ] = False,
+    tune_decoder: Annotated[
+        bool,
+        Option("--tune-decoder", help="Train the built-in decoder further. Latents and runs stay valid."),
+    ] = False,
     latents: Annotated[
         Path | None, Option(metavar="FILE", help="Import ready latents (N, ...) from an .npy.")
     ] = None,

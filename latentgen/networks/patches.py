@@ -1,5 +1,6 @@
 """Trading resolution for channels on (N, H, W, C) tensors, by copies that keep the channels together."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -28,3 +29,19 @@ def to_positions(latents: Tensor, patch: int, multiple: int) -> Tensor:
 def from_positions(positions: Tensor, patch: int, shape: tuple[int, ...]) -> Tensor:
     """The inverse of `to_positions`, for latents of this `shape`."""
     return unfold_patches(positions, patch).permute(0, 3, 1, 2)[..., : shape[1], : shape[2]]
+
+
+def area_means(features: Tensor, grid: tuple[int, int]) -> Tensor:
+    """Adaptive average pooling of (N, C, H, W) as two products, since MPS pools only to divisors."""
+    rows, columns = (
+        _shares(side, cells, features) for side, cells in zip(features.shape[2:], grid, strict=True)
+    )
+    return rows.T @ features @ columns
+
+
+def _shares(side: int, cells: int, like: Tensor) -> Tensor:
+    """(side, cells): each position's weight in the mean of each cell that it overlaps."""
+    positions = torch.arange(side, device=like.device)[:, None]
+    numbers = torch.arange(cells, device=like.device)
+    inside = ((positions + 1) * cells > numbers * side) & (positions * cells < (numbers + 1) * side)
+    return (inside / inside.sum(0)).to(like.dtype)

@@ -43,6 +43,11 @@ class Examples:
             self.latents.index_select(0, rows), None if self.labels is None else self.labels[rows]
         )
 
+    def spread(self, count: int) -> "Examples":
+        """As `draw`, but with no luck: each row comes up as nearly as often as its odds say."""
+        points = ((torch.arange(count, dtype=torch.float64) + 0.5) * (LARGEST_DRAW / count)).long()
+        return self[torch.searchsorted(self._bounds, points.to(self.latents.device), right=True)]
+
     def draw_labels(self, stream: Stream, count: int) -> Tensor | None:
         return None if self.labels is None else self.labels[self._rows(stream, count)]
 

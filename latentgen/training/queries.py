@@ -10,9 +10,16 @@ from latentgen.runtime.ranks import Ranks
 
 
 def query_optimizer(
-    name: Optimizer, variances: Tensor, classes: int, config: Config, ranks: Ranks, *, paper: bool
+    name: Optimizer,
+    variances: Tensor,
+    caution: float,
+    classes: int,
+    config: Config,
+    ranks: Ranks,
+    *,
+    paper: bool,
 ) -> cf.QueryOptimizer:
-    """For one table, whose features have these `variances`."""
+    """For one table, whose features have these `variances`. `caution` is as in `View`."""
     options: dict[str, Any] = {
         "dimensions": len(variances),
         "count": config.cf.queries,
@@ -34,13 +41,14 @@ def query_optimizer(
             **options,
         )
     match = config.match
-    options |= {"deviations": (match.least_deviation, match.most_deviation), "variances": variances}
+    deviations = caution * match.least_deviation, caution * match.most_deviation
+    options |= {"deviations": deviations, "variances": variances}
     if name == "gaussian":
         return cf.GaussianQueries(**options)
     return cf.KeptQueries(
         steering=name if match.steer else None,
         neighbours=config.cf.neighbours,
-        step_size=match.query_step,
+        step_size=caution * match.query_step,
         repulsion=match.repulsion,
         **options,
     )

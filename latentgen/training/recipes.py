@@ -1,29 +1,45 @@
 """The two ways to train a generator, as sequences of stages."""
 
 import copy
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+
+from torch import Tensor
 
 from latentgen.autoencoders import Autoencoder
 from latentgen.config import Config, Optimizer
 from latentgen.networks.backbones import Backbone
 from latentgen.networks.execution import Execution
 from latentgen.networks.generator import Generator
+from latentgen.networks.stand_in import StandIn
 from latentgen.runtime.device import seeded
 from latentgen.training.data import Latents
 from latentgen.training.loop import Trainer
 from latentgen.training.parent import Parent
+from latentgen.training.perception import Perception
 from latentgen.training.plan.generator import GeneratorPlan
+from latentgen.training.plan.sight import STAND_IN_PRODUCTS
 from latentgen.training.queries import query_optimizer
 from latentgen.training.selection import Selection
 from latentgen.training.stages.denoiser import DenoiserStage
 from latentgen.training.stages.match import MatchStage
+from latentgen.training.stages.stand_in import Pairs, StandInStage, decoded_pairs
 from latentgen.training.stages.warm_start import WarmStartStage
-from latentgen.training.views import VIEWS, PlainView, Sources, View
+from latentgen.training.views import VIEWS, Eyes, PlainView, Sources, View
+
+# The built-in decoder shows any error in a latent as grain. With grain on both sides, the image view asks for
+# the right shapes. Without, the generator escapes into flat black and white. A stand-in blurs grain anyway.
+_VIEW_NOISE = 0.3
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that goes into a run. With a `parent`, the networks start from its weights."""
+    """All that goes into a run. With a `parent`, the networks start from its weights.
+
+    The image view needs a `perception`, and the `decoder` or some `originals` to learn a stand-in from.
+    """
 
     trainer: Trainer
     data: Latents
@@ -32,6 +48,8 @@ class Recipe:
     optimizer: Optimizer = "gnn"
     decoder: Autoencoder | None = None
     parent: Parent | None = None
+    perception: Perception | None = None
+    originals: Callable[[], Pairs] | None = None
 
     def tuned(self) -> Selection:
         """Learn a denoiser, distil it into one pass, then match CFs in the plan's views."""
@@ -90,21 +108,54 @@ class Recipe:
         with seeded(self.trainer.seed, "queries"):
             queries = [
                 query_optimizer(
-                    self.optimizer, each, classes, self.config, runtime.ranks, paper=name == "paper"
+                    self.optimizer,
+                    each,
+                    view.caution,
+                    classes,
+                    self.config,
+                    runtime.ranks,
+                    paper=name == "paper",
                 )
                 for view in selection.views
                 for each in view.variances
             ]
         planned = self.plan.stages[name]
         placed = [runtime.place(each) for each in queries]
-        self.trainer.train(
-            MatchStage(name, generator, placed, selection, planned.rate, planned.batch), planned.steps
-        )
+        balanced = "image" in self.plan.views
+        stage = MatchStage(name, generator, placed, selection, planned.rate, planned.batch, balanced=balanced)
+        self.trainer.train(stage, planned.steps)
 
     def _sources(self, denoiser: Backbone | None) -> Sources:
         plan = self.plan
         runtime = self.trainer.runtime
-        return Sources(self.data, denoiser, self.decoder, plan.batch, plan.steps, self.config, runtime)
+        eyes = None
+        if plan.seen_size:
+            assert self.perception
+            if "stand-in" in plan.stages:
+                eyes = Eyes(self._stand_in(plan.seen_size), self.perception, plan.seen_size, 0)
+            else:
+                eyes = Eyes(self._own_decoder(), self.perception, plan.seen_size, _VIEW_NOISE)
+        steps = [*plan.stages.values()][-1].steps
+        return Sources(self.data, denoiser, eyes, plan.batch, steps, self.config, runtime)
+
+    def _own_decoder(self) -> Callable[[Tensor], Tensor]:
+        assert self.decoder
+        decoder = self.trainer.runtime.place(self.decoder)
+        return lambda latents: decoder.decode(self.data.normaliser.restore(latents))
+
+    def _stand_in(self, size: tuple[int, int]) -> StandIn:
+        assert self.decoder
+        runtime = self.trainer.runtime
+        planned = self.plan.stages["stand-in"]
+        side = min(math.isqrt(math.prod(sides)) for sides in (size, self.decoder.shape.size))
+        with seeded(self.trainer.seed, "stand-in"):
+            network = runtime.place(StandIn(self.data.shape, self.decoder.shape.channels, side))
+        # Decoding may take as long as the training that it serves.
+        products = 3 * planned.steps * planned.batch * side**2 * STAND_IN_PRODUCTS
+        pairs = self.originals or partial(decoded_pairs, self.decoder, self.data, network, products, runtime)
+        stage = StandInStage(network, pairs, self.data, planned, runtime)
+        self.trainer.train(stage, planned.steps, self.plan.share_of_rest(stage.name))
+        return network.requires_grad_(False).to(runtime.dtype)
 
     def _execution(self) -> Execution:
         return Execution(self.config.resources.parts, self.config.resources.compile)

@@ -92,8 +92,11 @@ class Selection(nn.Module):
         for view in self.views:
             with self.runtime.autocast():
                 batches = [view.tables(part, stream) for part in _batches(split[: view.scored], view.latents)]
-            joined += [torch.cat(parts).flatten(0, -2).float() for parts in zip(*batches, strict=True)]
-        return [rows[:: max(1, len(rows) // _SCORE_ROWS)].clone() for rows in joined]
+            for parts in zip(*batches, strict=True):
+                rows = torch.cat(parts).flatten(0, -2)
+                stride = len(rows) // min(_SCORE_ROWS, 2 * view.scored) | 1  # Odd, to meet every position.
+                joined.append(rows[::stride].to(torch.float32, copy=True))
+        return joined
 
 
 def _batches(examples: Examples, size: int) -> list[Examples]:

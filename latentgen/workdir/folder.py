@@ -1,5 +1,6 @@
 """The work folder: what is where, and what it was made from."""
 
+import hashlib
 import os
 import shlex
 from collections.abc import Iterator, Mapping
@@ -20,6 +21,7 @@ from latentgen.workdir.cache import Cache
 
 PathLike = str | os.PathLike[str]
 MARKER = "latentgen.json"
+_TUNED = "tuned decoder"
 
 
 @dataclass
@@ -63,6 +65,9 @@ class Workdir:
         self.path = Path(path or os.environ.get(WORKDIR_VARIABLE) or DEFAULT_WORKDIR).expanduser()
         self.autoencoder_file = self.path / "autoencoder.safetensors"
         self.autoencoder_training = self.path / "autoencoder-training"
+        self.tuned_decoder = self.path / "tuned-decoder.safetensors"
+        self.decoder_training = self.path / "decoder-training"
+        self.originals = self.path / "originals.safetensors"
         self.reconstructions = self.path / "reconstructions.png"
         self.features, self.report = self.path / "features", self.path / "report.html"
         self.runs = self.path / "runs"
@@ -143,8 +148,10 @@ class Workdir:
         raise InputError(f"{state} in {self.path}. Run `{self.command('encode FOLDER')}` first.")
 
     def autoencoder(self, *, encoder: bool) -> autoencoders.Autoencoder:
-        """A local one comes sealed."""
+        """With its tuned decoder, if it has one. A local one comes sealed."""
         description, weights = storage.read_tensors(self.autoencoder_file, "autoencoder", verify=True)
+        if self.tuned_decoder.exists():
+            weights |= storage.read_tensors(self.tuned_decoder, _TUNED, verify=True)[1]
         try:
             return autoencoders.rebuild(description, weights, encoder=encoder)
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
@@ -168,6 +175,16 @@ class Workdir:
     def save_autoencoder(self, autoencoder: autoencoders.Autoencoder) -> None:
         description = autoencoders.describe(autoencoder)
         storage.write_tensors(self.autoencoder_file, "autoencoder", description, autoencoder.stored())
+
+    def save_tuned_decoder(self, autoencoder: autoencoders.Builtin) -> None:
+        """The first autoencoder stays, since other work folders may know it by its content."""
+        tensors = storage.with_prefix("decoder", autoencoder.decoder.state_dict())
+        storage.write_tensors(self.tuned_decoder, _TUNED, {}, tensors)
+
+    def decoder_version(self) -> str:
+        """Changes whenever the decoder is tuned, and is empty before that."""
+        exists = self.tuned_decoder.exists()
+        return hashlib.sha256(self.tuned_decoder.read_bytes()).hexdigest()[:16] if exists else ""
 
 
 def option_words(options: Mapping[str, object]) -> str:

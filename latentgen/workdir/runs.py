@@ -24,7 +24,7 @@ DEFAULTS = {"recipe": "tuned", "optimizer": "gnn", "seed": 0, "steps": None}
 _LATEST = ".latest.json"
 _LEARNED = "training set"
 # The stages that come before any query, and the tables that only the queries read.
-_SHARED_STAGES = ("denoiser", "warm-start")
+_SHARED_STAGES = ("denoiser", "stand-in", "warm-start")
 _QUERY_TABLES = ("cf", "ncf")
 
 
@@ -66,10 +66,16 @@ class Run:
         return self.path / "previews" / f"{step:07d}-{stage}.png"
 
     def request(self) -> Header:
-        """Everything that decides the result. A setting that the file leaves out was at its default."""
+        """Everything that decides the result. A setting that the file leaves out was at its default.
+
+        One that no longer exists is ignored.
+        """
         stored = storage.read_json(self.request_file, "run")
         defaults = run_settings(Config()).items()
-        config = {name: table | stored["config"].get(name, {}) for name, table in defaults}
+        config = {
+            name: {key: stored["config"].get(name, {}).get(key, value) for key, value in table.items()}
+            for name, table in defaults
+        }
         return stored | {"config": config if "plan" in stored else _planned_depth(config)}
 
     def answers(self, request: Header) -> bool:
@@ -186,9 +192,14 @@ def _borrow_stages(work: Workdir, run: Run, progress: Progress) -> None:
     """A run that differs only in its queries has trained the first stages exactly as this one would."""
     request = run.request()
     for other in filter(lambda other: other.finished, all_runs(work)):
-        if other.request() != request and _without_queries(other.request()) == _without_queries(request):
+        if (
+            request["recipe"] == "tuned"
+            and other.request() != request
+            and _without_queries(other.request()) == _without_queries(request)
+        ):
             with suppress(InputError, FileNotFoundError):  # With a file damaged or deleted, it trains anew.
-                stages = {stage: Checkpoint.read(other.stage_file(stage)) for stage in _SHARED_STAGES}
+                shared = (stage for stage in _SHARED_STAGES if stage in request["plan"]["stages"])
+                stages = {stage: Checkpoint.read(other.stage_file(stage)) for stage in shared}
                 logged = max(stage.position.log_bytes for stage in stages.values())
                 storage.write_bytes(run.metrics_file, other.metrics_file.read_bytes()[:logged])
                 for name, stage in stages.items():

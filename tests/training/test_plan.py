@@ -67,7 +67,12 @@ def test_a_dry_run_writes_nothing_and_shows_the_plan_that_the_run_stores(encoded
     assert (planned.steps, planned.run) == (20, None)
     done = latentgen.fit(steps=20, config=small)
     stored = json.loads((done.path / "run.json").read_text())["plan"]
-    assert stored == {"network": planned.network, "views": planned.views, "stages": planned.stages}
+    assert stored == {
+        "network": planned.network,
+        "views": planned.views,
+        "seen_size": None,
+        "stages": planned.stages,
+    }
     generator = latentgen.load(encoded).generator
     assert planned.parameters == sum(weight.numel() for weight in generator.parameters())
     assert latentgen.fit(steps=20, config=small, dry_run=True).finished

@@ -45,9 +45,7 @@ def trained(case, runtime, steps, *, graph):
     return found
 
 
-@pytest.mark.parametrize(
-    ("name", "precision"), [*((name, "fp32") for name in CASES), ("vector with texture", "bf16")]
-)
+@pytest.mark.parametrize(("name", "precision"), [*((name, "fp32") for name in CASES), ("image view", "bf16")])
 def test_replaying_a_recorded_step_equals_eager_training(name, precision, tapes):
     runtime = Runtime.choose("cpu", precision)
     replayed, eager = (trained(CASES[name], runtime, 12, graph=graph) for graph in (True, False))
@@ -64,7 +62,7 @@ def test_a_gpus_plan_trains_grids_with_muon_in_the_same_graph(tapes, monkeypatch
     )
 
 
-@pytest.mark.parametrize("name", ["autoencoder", "vector with texture", "U-Net with classes"])
+@pytest.mark.parametrize("name", ["autoencoder", "image view", "U-Net with classes"])
 def test_a_step_traces_as_one_graph_that_no_step_number_or_rate_changes(name):
     def visit(step):
         listings = []

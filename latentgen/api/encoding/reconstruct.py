@@ -1,4 +1,4 @@
-"""How well the autoencoder reproduces held-out images, which bounds how good any sample can look."""
+"""What `encode` keeps of the images themselves: a sheet of reconstructions, and a few small originals."""
 
 import numpy as np
 import torch
@@ -8,6 +8,8 @@ from latentgen.images.pixels import to_bytes
 from latentgen.images.reader import Reader
 from latentgen.images.sheets import sheet_bytes
 from latentgen.runtime.device import Runtime
+from latentgen.training.plan.sight import LEAST_SIDE
+from latentgen.workdir import originals
 from latentgen.workdir.cache import Cache
 from latentgen.workdir.folder import Workdir
 
@@ -17,7 +19,10 @@ _COLUMNS, _MOST_SHOWN = 8, 32
 def reconstruct(
     work: Workdir, decoder: autoencoders.Autoencoder, cache: Cache, reader: Reader, runtime: Runtime
 ) -> float:
-    """Write rows of originals, each above its reconstructions, and return their PSNR in dB."""
+    """Write rows of originals, each above its reconstructions, and return their PSNR in dB.
+
+    They are held-out images, and bound how good any sample can look.
+    """
     decoder = runtime.place(decoder)
     available = cache.selected("validation") or cache.selected("train") or cache.selected("test")
     keys, originals = reader.read(
@@ -35,3 +40,16 @@ def reconstruct(
     )
     error = torch.from_numpy(originals).float().sub(torch.from_numpy(copies)).square().mean()
     return round(float(10 * torch.log10(255**2 / error.clamp(min=1e-5))), 2)
+
+
+def keep_originals(work: Workdir, cache: Cache, reader: Reader) -> None:
+    """Only a decoder from elsewhere may be too slow to give `fit` the pictures that it needs."""
+    shape = work.settings().image_shape
+    assert shape
+    needed = work.autoencoder_family() not in autoencoders.TRAINED_HERE and min(shape.size) >= LEAST_SIDE
+    if needed and not originals.are_current(work, cache):
+        keys, pixels = reader.read(*originals.wanted(cache, shape))
+        if keys:
+            originals.save(work, cache, keys, pixels)
+        else:
+            work.originals.unlink(missing_ok=True)

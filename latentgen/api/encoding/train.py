@@ -15,15 +15,23 @@ from torch import Tensor
 from latentgen.api.encoding.accounting import account
 from latentgen.api.encoding.ingest import read_blocks
 from latentgen.api.encoding.spec import Choice
-from latentgen.autoencoders import Autoencoder, Builtin, Timm, builtin, timm
-from latentgen.config import AutoencoderConfig, check_enough
+from latentgen.autoencoders import Autoencoder, Builtin, Timm, timm
+from latentgen.autoencoders.builtin import latent_grid
+from latentgen.config import Config, check_enough
 from latentgen.images.pixels import ImageShape, to_signed
 from latentgen.images.reader import Reader
+from latentgen.networks.convolutional import smoothen_all
 from latentgen.progress import Advance, Notice, Progress
 from latentgen.runtime.device import seeded
 from latentgen.storage import Header
 from latentgen.training.loop import Trainer
-from latentgen.training.plan.autoencoder import autoencoder_sample, plan_autoencoder
+from latentgen.training.perception import Perception, Unreachable
+from latentgen.training.plan.autoencoder import (
+    autoencoder_sample,
+    grid_layout,
+    plan_autoencoder,
+    wants_perception,
+)
 from latentgen.training.stages.autoencoder import AutoencoderStage, is_aligned
 from latentgen.workdir.splits import Placement, Rows, place
 
@@ -71,20 +79,34 @@ def learn(
     choice: Choice,
     images: TrainingSet,
     pretrained: tuple[Any, Header] | None,
+    perception: Perception | None,
     trainer: Trainer,
-    config: AutoencoderConfig,
+    config: Config,
     steps: int | None,
     *,
     mirror: bool,
 ) -> Autoencoder:
     """Train the built-in autoencoder, or a decoder for what `pretrained_encoder` gave."""
     runtime, shape, pixels = trainer.runtime, images.shape, images.pixels
+    tuning = config.autoencoder
     backbone, about = pretrained or (None, {})
-    plan = plan_autoencoder(shape, images.examples, runtime.tier, config, steps, aligned=is_aligned(pixels))
-    _claim_checkpoints(trainer, b"".join(images.keys), choice.spec, shape, plan, asdict(config), mirror)
+    plan = plan_autoencoder(
+        shape,
+        images.examples,
+        runtime.tier,
+        tuning,
+        steps,
+        aligned=is_aligned(pixels),
+        sharp=bool(perception),
+    )
+    judged_by = perception and config.image
+    claim_checkpoints(
+        trainer, b"".join(images.keys), choice.spec, shape, plan, asdict(tuning), mirror, judged_by
+    )
 
     with seeded(trainer.seed, "autoencoder"):
         model = Timm(shape, plan.sizes | {"backbone": about}) if backbone else Builtin(shape, plan.sizes)
+    smoothen_all(model)
     pixels, features = pixels.to(runtime.device), None
     if isinstance(model, Timm):
         with seeded(trainer.seed, "backbone"):
@@ -94,7 +116,14 @@ def learn(
         trainer.progress(Notice("Reading used most of --time-limit. Training gets half of it all the same."))
         trainer.started = time.monotonic() - trainer.time_limit / 2
     stage = AutoencoderStage(
-        runtime.place(model), pixels, config, plan, runtime, mirror=mirror, features=features
+        runtime.place(model),
+        pixels,
+        tuning,
+        plan,
+        runtime,
+        mirror=mirror,
+        features=features,
+        perception=perception,
     )
     trainer.train(stage, plan.steps)
     if isinstance(model, Timm):
@@ -102,14 +131,31 @@ def learn(
     return model.eval().requires_grad_(False)
 
 
-def pretrained_encoder(choice: Choice, shape: ImageShape, progress: Progress) -> tuple[Any, Header] | None:
+def perception_for(
+    shape: ImageShape, config: Config, steps: int | None, trainer: Trainer
+) -> Perception | None:
+    """The network of the perceptual loss, if that pays and can be had."""
+    if not wants_perception(shape, config.autoencoder, steps, trainer.time_limit):
+        return None
+    try:
+        return Perception.load(config.image, trainer.runtime)
+    except Unreachable as error:
+        trainer.progress(
+            Notice(f"Training without the perceptual loss, so the pictures will be soft. {error}")
+        )
+        return None
+
+
+def pretrained_encoder(
+    choice: Choice, shape: ImageShape, progress: Progress, *, sharp: bool
+) -> tuple[Any, Header] | None:
     if choice.kind != "timm":
         return None
     progress(Notice(f"Loading {choice.spec}."))
-    return timm.fetch(choice.spec, shape, builtin.latent_grid(shape))
+    return timm.fetch(choice.spec, shape, latent_grid(shape, *grid_layout(shape, sharp=sharp)))
 
 
-def _claim_checkpoints(trainer: Trainer, *settings: object) -> None:
+def claim_checkpoints(trainer: Trainer, *settings: object) -> None:
     """A checkpoint serves only the same images and settings."""
     identity = repr((*settings, trainer.seed, trainer.time_limit))
     stamp = trainer.checkpoints / hashlib.sha256(identity.encode()).hexdigest()[:16]

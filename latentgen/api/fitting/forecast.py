@@ -12,7 +12,7 @@ _BASE_BYTES = 1_000_000_000
 
 @dataclass(frozen=True)
 class Planned:
-    """`network`, `views` and `stages` are the plan, as `run.json` would hold it.
+    """`network`, `views`, `seen_size` and `stages` are the plan, as `run.json` would hold it.
 
     `seconds` and `memory_bytes` are estimates for a typical device of this kind. Under a time limit, so are
     the steps. `run` names the run that already has this plan, if there is one.
@@ -27,6 +27,7 @@ class Planned:
     examples: int
     network: Header
     views: dict[str, int]
+    seen_size: list[int] | None
     stages: dict[str, Header]
     run: str | None
     finished: bool

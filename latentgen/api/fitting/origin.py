@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from latentgen import storage
-from latentgen.autoencoders import Autoencoder
+from latentgen.autoencoders import Autoencoder, Builtin
 from latentgen.config import MIN_CROWD
 from latentgen.errors import InputError
 from latentgen.networks.backbones import Architecture
@@ -130,8 +130,11 @@ def _check_same_latents(work: Workdir, path: Path, sampler: Sampler) -> None:
 
 
 def _same_weights(ours: Autoencoder, theirs: Autoencoder) -> bool:
-    first = ours.stored()
-    second = theirs.stored()
+    """A built-in decoder may have been tuned since, in all but its first layer."""
+    first, second = (
+        each.from_latent.state_dict() if isinstance(each, Builtin) else each.stored()
+        for each in (ours, theirs)
+    )
     with suppress(RuntimeError):  # Tensors of other shapes.
         return first.keys() == second.keys() and all(
             torch.allclose(tensor.float(), second[name].float(), _ROUNDING, 1e-6)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import get_args
 
 from latentgen.api.fitting.origin import Origin
-from latentgen.autoencoders import Builtin
+from latentgen.autoencoders import TRAINED_HERE, Builtin
 from latentgen.config import Config, Optimizer, Recipe, check_choice, load_config, parse_budget
 from latentgen.progress import Notice, Progress
 from latentgen.runtime.device import Runtime
@@ -80,6 +80,7 @@ class Request:
             len(dataset.classes()),
             options.steps,
             options.seconds,
+            work.settings().image_shape,
             _decoding(work),
             options.recipe == "paper",
         )
@@ -93,6 +94,10 @@ class Request:
             job = replace(job, architecture=network, continued=origin.learned_exactly(dataset))
             plan = plan_generator(job, options.config)
         return cls(work, options, dataset, runtime, job, plan)
+
+    def without_pictures(self) -> "Request":
+        job = replace(self.job, image=None)
+        return replace(self, job=job, plan=plan_generator(job, self.options.config))
 
     def record(self) -> Header:
         """Everything that decides the result, as `run.json` holds it."""
@@ -117,5 +122,5 @@ class Request:
 
 def _decoding(work: Workdir) -> int:
     """Only a decoder that was trained here is sure to be cheap enough to run at every step."""
-    decoder = work.decoder() if work.autoencoder_family() in ("builtin", "timm") else None
+    decoder = work.decoder() if work.autoencoder_family() in TRAINED_HERE else None
     return decoder.decoding_products() if isinstance(decoder, Builtin) else 0

@@ -1,12 +1,14 @@
 """Carrying out a plan in a run's folder."""
 
 import copy
-from contextlib import suppress
+import math
 from dataclasses import asdict, replace
+from functools import partial
 
 from latentgen import storage
+from latentgen.api.fitting.equipment import Equipment
 from latentgen.api.fitting.request import Request
-from latentgen.autoencoders import Autoencoder, Sealed
+from latentgen.autoencoders import Sealed
 from latentgen.errors import InputError, LatentgenError
 from latentgen.images.pixels import to_bytes
 from latentgen.images.sheets import sheet_bytes
@@ -21,17 +23,16 @@ from latentgen.training.recipes import Recipe
 from latentgen.training.stages.contract import Stage
 from latentgen.training.stages.match import MatchStage
 from latentgen.training.stages.warm_start import WarmStartStage
-from latentgen.workdir import trusted_code
-from latentgen.workdir.folder import Workdir
+from latentgen.workdir import originals
 from latentgen.workdir.runs import Run
 
 
-def train(request: Request, run: Run, trainer: Trainer) -> Sampler:
+def train(request: Request, run: Run, trainer: Trainer, equipment: Equipment) -> Sampler:
     options = request.options
     origin = options.origin
     runtime = request.runtime
     resources = options.config.resources
-    decoder = _preview_decoder(request.work)
+    decoder = equipment.decoder
     inherited = copy.deepcopy(origin.sampler.normaliser) if origin else None
     data = request.dataset.latents(
         runtime, resources.latent_megabytes, each_dimension=request.job.paper, inherited=inherited
@@ -40,7 +41,7 @@ def train(request: Request, run: Run, trainer: Trainer) -> Sampler:
         trainer.progress(Notice(f"To bound memory, the latents are read in {data.windows.count} turns."))
 
     def preview(stage: Stage, step: int) -> None:
-        if decoder and isinstance(stage, WarmStartStage | MatchStage):
+        if decoder and not isinstance(decoder, Sealed) and isinstance(stage, WarmStartStage | MatchStage):
             current = Sampler(stage.selection.best, data.normaliser, decoder, runtime.alone, {}, data.classes)
             images = to_bytes(current.sample(min(64, decoder.batch_size())))
             path = run.preview_file(trainer.steps_done + step, stage.name)
@@ -51,6 +52,12 @@ def train(request: Request, run: Run, trainer: Trainer) -> Sampler:
     plan = GeneratorPlan.from_header(stored) if stored else _format_1_plan(request, run)
     parent = origin.parent() if origin else None
     recipe = Recipe(trainer, data, plan, options.config, options.optimizer, decoder, parent)
+    if plan.seen_size:
+        if obstacle := equipment.obstacle():
+            raise InputError(f"{run.name} was started with the image view, and needs it to go on. {obstacle}")
+        recipe = replace(recipe, perception=equipment.perception)
+        if equipment.has_originals and math.prod(plan.seen_size) <= originals.MOST_PIXELS:
+            recipe = replace(recipe, originals=partial(originals.load, request.work, request.dataset.cache))
     try:
         selection = recipe.paper() if request.job.paper else recipe.tuned()
     except RuntimeError as error:
@@ -66,6 +73,7 @@ def train(request: Request, run: Run, trainer: Trainer) -> Sampler:
         "seed": options.seed,
         "steps": trainer.steps_done,
         "earlier_steps": origin.steps if origin else 0,
+        "views": list(plan.views),
         "kept": selection.origin,
         "validation_score": selection.score,
         **asdict(selection.copying),
@@ -81,16 +89,8 @@ def _format_1_plan(request: Request, run: Run) -> GeneratorPlan:
     tensors = Checkpoint.read(path).tensors
     weights = storage.under_prefix("stage.selection.best.backbone" if paper else "stage.best", tensors)
     network = format_1.from_weights(weights, request.job.shape, request.job.classes)
-    plan = plan_generator(replace(request.job, architecture=network), request.options.config)
+    plan = plan_generator(replace(request.job, architecture=network, image=None), request.options.config)
     if not paper and not storage.under_prefix("optimizer1", tensors):
         rate = request.options.config.denoiser.learning_rate
         plan.stages["denoiser"] = replace(plan.stages["denoiser"], optimizer="adam", rate=rate)
     return plan
-
-
-def _preview_decoder(work: Workdir) -> Autoencoder | None:
-    """Training needs only the cache, so a local decoder whose code is out of reach just means no previews."""
-    decoder = work.decoder()
-    with suppress(InputError):
-        decoder = decoder and trusted_code.unseal(decoder)
-    return None if isinstance(decoder, Sealed) else decoder

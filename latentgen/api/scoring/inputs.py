@@ -77,7 +77,7 @@ class Judging:
     def of_latents(self, title: str, latents: Tensor) -> Tensor:
         if self.features is None:
             return latents.flatten(1)
-        content = latents.contiguous().numpy().tobytes()
+        content = latents.contiguous().numpy().tobytes() + self.work.decoder_version().encode()
         return self._features(title, content, len(latents), map(self.decoded, latents.split(_BLOCK)))
 
     def nearest_training(

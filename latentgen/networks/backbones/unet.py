@@ -18,10 +18,11 @@ from latentgen.networks.backbones.contract import (
     nearest_multiple,
     patch_size,
 )
-from latentgen.networks.patches import fold_patches, from_positions, to_positions, unfold_patches
+from latentgen.networks.patches import area_means, fold_patches, from_positions, to_positions, unfold_patches
 
 _COARSEST_SIDE = 4
 _SHOWN_BLOCKS = 3
+_SUMMARY_NUMBERS = 32
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +32,9 @@ class UNet(Architecture):
     Their widths run from `local_width` to `width`. The coarsest has `blocks` transformer blocks. Each other
     one has `local_blocks` of convolutions on the way down and on the way up, where all but the finest add
     attention. A head has at least `head_width` channels, and the context becomes `embedding` numbers.
+
+    An MLP of `summary_width` reads the latent's means over `summary_side` cells a side, and steers every
+    block and every coarse position. With it, a few numbers of the noise can choose a whole subject.
     """
 
     kind = "unet"
@@ -39,6 +43,8 @@ class UNet(Architecture):
     levels: int
     local_blocks: int
     embedding: int
+    summary_side: int
+    summary_width: int
     head_width: int = 32
 
     @classmethod
@@ -60,6 +66,8 @@ class UNet(Architecture):
             levels=1 + max(1, math.ceil(math.log2(max(shape[1:]) / patch / _COARSEST_SIDE))),
             local_blocks=1 + number // 8,
             embedding=min(width, 256),
+            summary_side=min(math.ceil((_SUMMARY_NUMBERS / shape[0]) ** 0.5), *shape[1:]),
+            summary_width=min(2 * width, 512),
         )
 
     @property
@@ -75,6 +83,8 @@ class UNet(Architecture):
 
     def cost(self) -> Cost:
         products = 2 * math.prod(self.grid(0)) * self.local_width * self.shape[0] * self.patch**2
+        steered = 2 * self.embedding + math.prod(self.grid(self.levels - 1)) * self.width
+        products += self.summary_width * (self.shape[0] * self.summary_side**2 + self.summary_width + steered)
         activations = 0
         for level, (width, coarser) in enumerate(pairwise([*self.widths, 0])):
             positions = math.prod(self.grid(level))
@@ -168,14 +178,41 @@ class _Level(nn.Module):
         self.up = _Run(kind(width, sizes) for _ in range(sizes.local_blocks) for kind in rising)
 
 
+class _Summary(nn.Module):
+    """From a latent and the embedding to what is added to that embedding, and to the coarsest level."""
+
+    def __init__(self, sizes: UNet) -> None:
+        super().__init__()
+        self.cells = sizes.summary_side, sizes.summary_side
+        # With this, the means of white noise have a variance of 1.
+        self.gain = math.prod(sizes.shape[1:]) ** 0.5 / sizes.summary_side
+        self.coarse = (*sizes.grid(sizes.levels - 1), sizes.width)
+        self.first = nn.Linear(sizes.shape[0] * sizes.summary_side**2, sizes.summary_width)
+        self.told = nn.Linear(sizes.embedding, sizes.summary_width, bias=False)
+        self.second = nn.Linear(sizes.summary_width, sizes.summary_width)
+        self.to_embedding = nn.Linear(sizes.summary_width, sizes.embedding, bias=False)
+        self.to_coarse = nn.Linear(sizes.summary_width, math.prod(self.coarse), bias=False)
+        for layer in (self.to_embedding, self.to_coarse):
+            nn.init.zeros_(layer.weight)
+
+    def forward(self, latents: Tensor, embedding: Tensor) -> tuple[Tensor, Tensor]:
+        hidden = self.first(area_means(latents, self.cells).flatten(1) * self.gain) + self.told(embedding)
+        hidden = self.second(functional.silu(functional.layer_norm(hidden, hidden.shape[1:])))
+        hidden = functional.silu(functional.layer_norm(hidden, hidden.shape[1:]))
+        return self.to_embedding(hidden), self.to_coarse(hidden).unflatten(1, self.coarse)
+
+
 class _Body(Body):
     def __init__(self, sizes: UNet) -> None:
         super().__init__()
         if not 2 <= sizes.levels <= 16:
             raise ValueError("an impossible number of levels")
+        if not 0 < sizes.summary_side <= min(sizes.shape[1:]):
+            raise ValueError("an impossible summary")
         self.sizes = sizes
         inputs = sizes.shape[0] * sizes.patch**2
         self.embed = nn.Linear(sizes.context, sizes.embedding)
+        self.summary = _Summary(sizes)
         self.first = nn.Linear(inputs, sizes.local_width)
         self.fine_position = nn.Parameter(torch.empty(*sizes.grid(0), sizes.local_width))
         self.coarse_position = nn.Parameter(torch.empty(*sizes.grid(sizes.levels - 1), sizes.width))
@@ -201,6 +238,8 @@ class _Body(Body):
         """What the output layer reads, and the hidden layers of the coarsest and the finest level."""
         levels: list[_Level] = list(self.levels)  # type: ignore[arg-type]
         embedding = functional.silu(self.embed(context))
+        style, layout = self.summary(latents, embedding)
+        embedding = embedding + style
         stream = self.first(to_positions(latents, self.sizes.patch, 1 << len(levels)))
         stream = stream + self.fine_position.to(stream.dtype)
         skips = []
@@ -208,7 +247,7 @@ class _Body(Body):
             stream, _ = level.down(stream, embedding)
             skips.append(stream)
             stream = level.gather(fold_patches(stream, 2))
-        stream, middle = self.middle(stream + self.coarse_position.to(stream.dtype), embedding)
+        stream, middle = self.middle(stream + layout + self.coarse_position.to(stream.dtype), embedding)
         for level in reversed(levels):
             stream, local = level.up(skips.pop() + unfold_patches(level.spread(stream), 2), embedding)
         return stream, middle, local

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-#: A default budget aims at this many seconds.
+#: A default budget aims at this many seconds, unless the run has the image view.
 USUAL_SECONDS = 200
 
 
@@ -22,6 +22,8 @@ class Device:
     autoencoder_scale: int
     #: The cap on the default image size, for an autoencoder that is trained here.
     largest_side: int
+    #: The default budget of a run with the image view, in seconds.
+    patience: int
     #: Whether Shampoo pays. Its roots make a GPU wait.
     shampoo: bool
 
@@ -34,11 +36,11 @@ class Device:
 # The CPU rows are measured on two cores. The others are estimates, from below the middle of each kind.
 # fmt: off
 DEVICES = {
-    #                   speed  overhead memory bytes batch view autoencoder side shampoo
-    "cpu":       Device(2e10,  0.0020,  1e9,   4,    32,   1,   1,          64,  True),
-    "cpu-bf16":  Device(7e10,  0.0015,  1e9,   2,    32,   1,   1,          64,  True),
-    "mps":       Device(14e10, 0.0040,  2e9,   4,    32,   1,   1,          64,  False),
-    "cuda":      Device(1e12,  0.0010,  4e9,   4,    128,  4,   2,          128, False),
-    "cuda-bf16": Device(6e12,  0.0010,  4e9,   2,    256,  4,   2,          128, False),
+    #                   speed  overhead memory bytes batch view autoencoder side patience shampoo
+    "cpu":       Device(2e10,  0.0020,  1e9,   4,    32,   1,   1,          64,  360,     True),
+    "cpu-bf16":  Device(7e10,  0.0015,  1e9,   2,    32,   1,   1,          64,  360,     True),
+    "mps":       Device(14e10, 0.0040,  2e9,   4,    32,   1,   1,          64,  360,     False),
+    "cuda":      Device(1e12,  0.0010,  4e9,   4,    128,  4,   2,          128, 720,     False),
+    "cuda-bf16": Device(6e12,  0.0010,  4e9,   2,    256,  4,   2,          128, 720,     False),
 }
 # fmt: on

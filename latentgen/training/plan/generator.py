@@ -4,17 +4,29 @@ import math
 from dataclasses import asdict, dataclass, replace
 
 from latentgen.config import Config
+from latentgen.images.pixels import ImageShape
 from latentgen.networks import backbones
 from latentgen.networks.backbones import Architecture
 from latentgen.storage import Header
 from latentgen.training.plan.devices import DEVICES, USUAL_SECONDS, Device
 from latentgen.training.plan.scaling import size_batch, size_network
+from latentgen.training.plan.sight import STAND_IN_PRODUCTS, plan_sight
 from latentgen.training.plan.stage import StagePlan
 from latentgen.training.views import VIEWS, Offer, Situation
 
-_STAGES = ("denoiser", "warm-start", "match", "paper")
-# On a grid the denoiser is slow to learn, and the CF stage soon stops gaining.
+_STAGES = ("denoiser", "stand-in", "warm-start", "match", "paper")
+# On a grid the denoiser is slow to learn, and matching in its view soon stops gaining.
 _GRID_EMPHASIS = (1.5, 0.75, 0.625)
+# A grid's networks spend as long on each stored activation as on this many multiplications.
+_ACTIVATION_PRODUCTS = 80
+# The image view's gradients bear this many times the configured rate.
+_IMAGE_BOOST = 4
+# In fewer CF steps than this, the image view's queries have not yet found the gaps.
+_LEAST_IMAGE_STEPS = 100
+# A default run with the image view is shorter for fewer examples than this.
+_AMPLE_EXAMPLES = 2500
+_STAND_IN_SHARE = 0.06
+_STAND_IN_RATE = 6e-3
 # What Shampoo adds to a step: as much as this many more rows in the batch would, for each weight.
 _SHAMPOO_ROWS = 200
 # Whitened updates let convolutions learn at this many times the configured rate.
@@ -28,14 +40,16 @@ _USUAL_PARAMETERS = 2_000_000
 _MOST_DECAY = 12
 # Copies of the weights: three networks, gradients, the optimizer's state, and a checkpoint of them all.
 _WEIGHT_COPIES = 14
+_IMAGE_VIEW_BYTES = 1_000_000_000
 
 
 @dataclass(frozen=True)
 class Job:
     """What a plan is made for. The budget is `steps`, `seconds` or neither.
 
-    `decoding` is as in `Situation`. An `architecture` replaces the rule's. A `continued` run starts
-    from networks that learned these same examples.
+    `image` is what the latents decode to, if the run can look at that, and `decoding` is as in `plan_sight`.
+    An `architecture` replaces the rule's. A `continued` run starts from networks that learned these same
+    examples.
     """
 
     shape: tuple[int, ...]
@@ -44,6 +58,7 @@ class Job:
     classes: int = 0
     steps: int | None = None
     seconds: float | None = None
+    image: ImageShape | None = None
     decoding: int = 0
     paper: bool = False
     architecture: Architecture | None = None
@@ -52,11 +67,15 @@ class Job:
 
 @dataclass(frozen=True)
 class GeneratorPlan:
-    """`views` says how many generated latents each view sees in a step. `stages` are in their order."""
+    """`views` says how many generated latents each view sees in a step. `stages` are in their order.
+
+    `seen_size` is the width and height of the pictures in the image view, if there is one.
+    """
 
     architecture: Architecture
     views: dict[str, int]
     stages: dict[str, StagePlan]
+    seen_size: tuple[int, int] | None = None
 
     @property
     def batch(self) -> int:
@@ -79,14 +98,17 @@ class GeneratorPlan:
     def memory(self, tier: str, parts: int) -> int:
         """About how many bytes the networks and their training need."""
         activations = self.batch * self.architecture.cost().activations * DEVICES[tier].number_bytes
-        return 4 * _WEIGHT_COPIES * self.architecture.parameters() + 2 * activations // parts
+        pictures = _IMAGE_VIEW_BYTES if self.seen_size else 0
+        return 4 * _WEIGHT_COPIES * self.architecture.parameters() + 2 * activations // parts + pictures
 
     def header(self) -> Header:
         """All of it that decides the result."""
         stages = {name: asdict(stage) for name, stage in self.stages.items()}
         for stage in stages.values():
             del stage["step_seconds"]
-        return {"network": self.architecture.header(), "views": self.views, "stages": stages}
+        seen_size = self.seen_size and list(self.seen_size)
+        network = self.architecture.header()
+        return {"network": network, "views": self.views, "seen_size": seen_size, "stages": stages}
 
     @classmethod
     def from_header(cls, header: Header) -> "GeneratorPlan":
@@ -96,15 +118,28 @@ class GeneratorPlan:
             backbones.from_header(header["network"]),
             {name: header["views"][name] for name in sorted(header["views"], key=list(VIEWS).index)},
             {name: StagePlan(**stages[name], step_seconds=0) for name in sorted(stages, key=_STAGES.index)},
+            header["seen_size"] and tuple(header["seen_size"]),
         )
 
 
 def plan_generator(job: Job, config: Config) -> GeneratorPlan:
+    """With the image view, if the job and the configuration allow it and the budget pays for it."""
+    if config.image.view and config.match.share and not job.paper:
+        few = min(1, job.examples / _AMPLE_EXAMPLES) ** 0.5
+        plan = _budgeted(job, config, few * DEVICES[job.tier].patience)
+        if plan.seen_size and plan.stages["match"].steps >= _LEAST_IMAGE_STEPS:
+            return plan
+    return _budgeted(replace(job, image=None), config, USUAL_SECONDS)
+
+
+def _budgeted(job: Job, config: Config, default_seconds: float) -> GeneratorPlan:
     """A budget of steps buys the network that its time, at the usual network's pace, would."""
-    plan = _timed(job, config, (job.seconds or USUAL_SECONDS) / USUAL_SECONDS)
+    length = (job.seconds or default_seconds) / USUAL_SECONDS
+    plan = _timed(job, config, length)
     if job.steps and job.steps > plan.steps:
-        plan = _timed(job, config, job.steps / plan.steps)
-    steps = job.steps or (plan.steps if job.seconds else min(plan.steps, _useful_steps(job, plan)))
+        plan = _timed(job, config, length * job.steps / plan.steps)
+    timed = job.seconds or plan.seen_size
+    steps = job.steps or (plan.steps if timed else min(plan.steps, _useful_steps(job, plan)))
     stages = _divided(plan.stages, steps)
     if (denoiser := stages.get("denoiser")) and denoiser.rate:
         decay = min(denoiser.weight_decay, _MOST_DECAY / denoiser.rate / denoiser.steps)
@@ -122,15 +157,17 @@ def _timed(job: Job, config: Config, length: float) -> GeneratorPlan:
     )
     batch = max(2, config.network.batch or size_batch(architecture, device, length))
     offers: dict[str, Offer] = {}
+    sight = plan_sight(job.image, job.shape, job.decoding, device, length)
     if job.paper:
-        seconds = 2 * _step_seconds(device, batch * architecture.cost().products)
+        seconds = 2 * _step_seconds(device, batch * _effort(architecture))
         rate = config.paper.learning_rate * _gentleness(architecture)
         stages = {"paper": StagePlan(1, batch, rate, seconds)}
     else:
         # The CF stage gains more from extra steps than from large batches.
-        situation = Situation(
-            architecture, max(min(batch, 32), batch // 2), job.decoding, device.view_allowance, config
-        )
+        matched = max(min(batch, 32), batch // 2)
+        if sight and architecture.local_width:  # Any more would be seen by the patches alone.
+            matched = min(matched, 32 * device.view_allowance if device.capacity * length >= 1 else 16)
+        situation = Situation(architecture, matched, sight, device.view_allowance, config)
         offers = {name: offer for name, view in VIEWS.items() if (offer := view.offer(situation))}
         stages = _tuned_stages(situation, batch, offers, device)
         for name in _CONTINUED_STAGES if job.continued else ():
@@ -141,7 +178,8 @@ def _timed(job: Job, config: Config, length: float) -> GeneratorPlan:
         stages[name] = replace(
             stage, share=round(stage.share / whole, 6), rate=round(stage.rate, 10), steps=steps
         )
-    return GeneratorPlan(architecture, {name: offer.latents for name, offer in offers.items()}, stages)
+    views = {name: offer.latents for name, offer in offers.items()}
+    return GeneratorPlan(architecture, views, stages, sight.size if sight else None)
 
 
 def _tuned_stages(
@@ -149,13 +187,14 @@ def _tuned_stages(
 ) -> dict[str, StagePlan]:
     architecture = situation.architecture
     config = situation.config
-    products = architecture.cost().products
-    factors = [VIEWS[name].emphasis for name in offers] + [_GRID_EMPHASIS] * bool(architecture.local_width)
+    sight = situation.sight
+    products = _effort(architecture)
+    grid = bool(architecture.local_width)
+    factors = [VIEWS[name].emphasis for name in offers] + [_GRID_EMPHASIS] * (grid and not sight)
     emphasis = [math.prod(column) for column in zip((1, 1, 1), *factors, strict=True)]
     gentleness = _gentleness(architecture)
     # A narrow MLP learns best at higher rates, if the batch is large enough to bear them.
     boost = gentleness * (1 if architecture.local_width else min(max(1, batch / (2 * architecture.width)), 2))
-    grid = bool(architecture.local_width)
     denoiser = StagePlan(
         config.denoiser.share * emphasis[0],
         batch,
@@ -172,16 +211,34 @@ def _tuned_stages(
         config.warm_start.learning_rate * boost,
         _step_seconds(device, (0.8 + solving) * batch * products),
     )
+    seen = min(offer.latents for offer in offers.values()) if sight else situation.batch
     match = StagePlan(
         config.match.share * emphasis[2],
         situation.batch,
         config.match.learning_rate
         * gentleness
-        * min(1, situation.batch / 256) ** 0.5,  # Small batches are noisy.
+        * (_IMAGE_BOOST if sight else 1)
+        * min(1, seen / 256) ** 0.5,  # Small batches are noisy.
         _step_seconds(device, situation.batch * products + sum(offer.products for offer in offers.values()))
         + len(offers) * device.overhead,
     )
-    return {"denoiser": denoiser, "warm-start": warm_start} | ({"match": match} if match.share else {})
+    stages = {"denoiser": denoiser}
+    if sight and sight.stand_in:
+        stages["stand-in"] = _stand_in_stage(sight.size, device)
+    return stages | {"warm-start": warm_start} | ({"match": match} if match.share else {})
+
+
+def _stand_in_stage(size: tuple[int, int], device: Device) -> StagePlan:
+    batch = 16 * device.view_allowance
+    # Its narrow layers run at half of a device's usual speed.
+    seconds = _step_seconds(device, 2 * batch * math.prod(size) * STAND_IN_PRODUCTS)
+    return StagePlan(_STAND_IN_SHARE, batch, _STAND_IN_RATE, seconds, optimizer="muon")
+
+
+def _effort(architecture: Architecture) -> float:
+    """The multiplications that one latent's pass takes as long as."""
+    cost = architecture.cost()
+    return cost.products + (_ACTIVATION_PRODUCTS * cost.activations if architecture.local_width else 0)
 
 
 def _step_seconds(device: Device, products: float) -> float:

@@ -63,7 +63,7 @@ def size_batch(architecture: Architecture, device: Device, length: float) -> int
 def _family(shape: tuple[int, ...]) -> _Shape:
     size = math.prod(shape)
     if is_grid(shape):
-        return _Shape(1.25, 300_000, 300, 64 if math.prod(shape[1:]) <= 64 else 32)
+        return _Shape(1.25, 400_000, 400, 64 if math.prod(shape[1:]) <= 64 else 32)
     return _Shape(min(max(1, size / _LONG_VECTOR), 2) ** 2, 0, 210, 512 if size <= 2048 else 128)
 
 

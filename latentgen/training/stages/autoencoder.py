@@ -1,5 +1,7 @@
 """Training the built-in autoencoder."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -8,14 +10,18 @@ from latentgen.autoencoders import Builtin
 from latentgen.config import AutoencoderConfig
 from latentgen.images.pixels import to_signed
 from latentgen.runtime.device import Runtime, Stream
+from latentgen.training.augmentation import distort, shifted
 from latentgen.training.optim.adam import adam
 from latentgen.training.optim.muon import Muon
+from latentgen.training.perception import Perception
 from latentgen.training.plan.autoencoder import AutoencoderPlan
 from latentgen.training.stages.contract import Stage
 
 # Below this many images the decoder would learn them by heart, so most of each batch is distorted.
 _FEW_IMAGES = 10_000
-_SURVEYED, _ALIGNED = 1024, 0.04
+_SURVEYED = 1024
+_ALIGNED = 0.04
+_DEEPEST_STRIDE = 8
 
 
 class AutoencoderStage(Stage):
@@ -23,6 +29,9 @@ class AutoencoderStage(Stage):
 
     The noise teaches the decoder what lies around each latent, which is where a generator's errors land.
     It is relative to the latents' size, which a small penalty holds near 1.
+
+    With a `perception`, the loss also compares that network's early layers, which tell a sharp edge from a
+    blurred one far better than pixels do. Only the weights that require a gradient are trained.
 
     With a frozen model's `features` (N, H, W, C) of the `pixels`, those are what is encoded.
     """
@@ -41,28 +50,44 @@ class AutoencoderStage(Stage):
         *,
         mirror: bool,
         features: Tensor | None = None,
+        perception: Perception | None = None,
     ) -> None:
         super().__init__()
         self.model = model
         self.pixels = pixels
         self.features = features
+        # Held in a function, so that its weights stay out of checkpoints.
+        self.perceive = perception and partial(perception, deepest=_DEEPEST_STRIDE)
+        self.perceptual = config.perceptual
         self.noise = config.noise
         self.batch = plan.batch
         self.mirror = mirror
         self.distorted = round(plan.batch * 0.9 * max(0, 1 - len(pixels) / _FEW_IMAGES))
+        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self.optimizers = [
-            Muon([p for p in model.parameters() if p.ndim > 1], config.learning_rate, 0, runtime.dtype),
-            adam([p for p in model.parameters() if p.ndim == 1], config.learning_rate),
+            Muon([p for p in trained if p.ndim > 1], config.learning_rate, 0, runtime.dtype),
+            adam([p for p in trained if p.ndim == 1], config.learning_rate),
         ]
 
     def loss(self, stream: Stream, step: Tensor) -> Tensor:
         images, latents = self.encoded_batch(stream)
         size = latents.square().mean().sqrt()
         output = self.model.decode(latents + self.noise * size * stream.normal(*latents.shape))
+        perceived = self.perceptual * self._perceived(output, images, stream) if self.perceive else 0
         # Flat rows, because elementwise kernels crawl when the innermost axis is three channels long.
         output, images = (batch.permute(0, 2, 3, 1).flatten(1).float() for batch in (output, images))
         error = output - images
-        return error.abs().mean() + error.square().mean() + 0.01 * size.log().square()
+        return error.abs().mean() + error.square().mean() + 0.01 * size.log().square() + perceived
+
+    def _perceived(self, output: Tensor, images: Tensor, stream: Stream) -> Tensor:
+        """Both are shifted alike, or the network's strides would print their grid on the decoder."""
+        assert self.perceive
+        output, images = shifted([output, images], stream, _DEEPEST_STRIDE)
+        with torch.no_grad():
+            targets = self.perceive(images).values()
+        pairs = zip(self.perceive(output).values(), targets, strict=True)
+        errors = [(ours - theirs).abs().mean() / (theirs.abs().mean() + 1e-6) for ours, theirs in pairs]
+        return 0.75 * torch.stack(errors).float().mean()
 
     def encoded_batch(self, stream: Stream) -> tuple[Tensor, Tensor]:
         chosen = stream.indices(len(self.pixels), self.batch)
@@ -70,10 +95,10 @@ class AutoencoderStage(Stage):
         if self.features is not None:
             features = self.features.index_select(0, chosen).float().permute(0, 3, 1, 2)
             return images, self.model.reduce(features).float()
-        if self.mirror:
-            images[::2] = images[::2].flip(3)
+        if flipped := len(images) if self.mirror else self.distorted:
+            images[:flipped:2] = images[:flipped:2].flip(3)
         if self.distorted:
-            images[: self.distorted] = _distort(images[: self.distorted], stream)
+            images[: self.distorted] = distort(images[: self.distorted], stream, tint=0.15).clamp(-1, 1)
         return images, self.model.encode(images).float()
 
 
@@ -88,17 +113,3 @@ def alignment(pixels: Tensor) -> float:
     small = torch.cat([functional.adaptive_avg_pool2d(to_signed(part).mean(1, True), 16) for part in parts])
     edges = torch.cat([small.diff(dim=2).flatten(1), small.diff(dim=3).flatten(1)], 1)
     return float(1 - edges.var(0).mean() / edges.square().mean().clamp(min=1e-12))
-
-
-def _distort(images: Tensor, stream: Stream) -> Tensor:
-    """Zoom, shear, shift and flip each image a little, and tint it. The cache sees none of this."""
-    count, channels = images.shape[:2]
-    with torch.autocast(images.device.type, enabled=False):
-        warp = torch.eye(2, 3, device=images.device) + 0.06 * stream.normal(count, 2, 3)
-        warp[:, 0] *= stream.normal(count, 1).sign()
-        grid = functional.affine_grid(warp, list(images.shape), align_corners=False)
-        warped = functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
-    gain, offset = (
-        0.15 * stream.normal(count, 1, 1, 1) + 0.05 * stream.normal(count, channels, 1, 1) for _ in range(2)
-    )
-    return (warped * (1 + gain) + offset).clamp(-1, 1)

@@ -15,16 +15,23 @@ from latentgen.training.optim.average import average_into
 from latentgen.training.selection import Selection
 from latentgen.training.stages.contract import Stage
 
+_FIRST_GAP = 0.02
+_LEAST_GAP = 1e-3
+
 
 class MatchStage(Stage):
     """Match the CFs of real and generated latents in the selection's views.
 
-    `queries` has one query optimizer for each of their tables, and the loss is the sum over them.
+    `queries` has one query optimizer for each of their tables, and the loss is the sum over them. If
+    `balanced`, each table's term is divided by the root of its recent mean, so that those with wide gaps do
+    not drown the rest. That is for the image view, whose gaps also move too fast for much momentum.
     """
 
     title = "Matching characteristic functions"
     reviews = 5
     results = ("selection",)
+
+    recent: Tensor | None
 
     def __init__(
         self,
@@ -34,6 +41,8 @@ class MatchStage(Stage):
         selection: Selection,
         rate: float,
         batch: int,
+        *,
+        balanced: bool,
     ) -> None:
         super().__init__()
         self.name = name
@@ -42,7 +51,9 @@ class MatchStage(Stage):
         self.selection = selection
         self.queries = nn.ModuleList(queries)
         self.average = copy.deepcopy(generator).requires_grad_(False)
-        self.optimizers = [adam(generator.parameters(), rate, momentum=0.8)]
+        self.optimizers = [adam(generator.parameters(), rate, momentum=0.5 if balanced else 0.8)]
+        recent = torch.full((len(queries),), _FIRST_GAP, device=selection.runtime.device)
+        self.register_buffer("recent", recent if balanced else None)
 
     def prepare(self, step: int) -> None:
         self.selection.data.turn_to(step, self.batch)
@@ -60,7 +71,10 @@ class MatchStage(Stage):
             queries(x.rows, y.rows, stream.generator, None if labels is None else (x.labels, y.labels))
             for queries, x, y in zip(self.queries, real, fake, strict=True)
         ]
-        return torch.stack(losses).sum()
+        gaps = torch.stack(losses)
+        if self.recent is None:
+            return gaps.sum()
+        return (gaps / self.recent.lerp_(gaps.detach(), 0.05).clamp(min=_LEAST_GAP).sqrt()).sum()
 
     def conclude(self, step: Tensor) -> None:
         for queries in self.queries:

@@ -1,16 +1,17 @@
 """What the CF stage and the plan need from a view."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 from torch import Tensor
 
-from latentgen.autoencoders import Autoencoder
 from latentgen.config import Config
 from latentgen.networks.backbones import Architecture, Backbone
 from latentgen.runtime.device import Runtime, Stream
 from latentgen.training.data import Examples, Latents
+from latentgen.training.perception import Perception
 
 
 class Table(NamedTuple):
@@ -30,28 +31,54 @@ class Offer(NamedTuple):
     products: float
 
 
+class Sight(NamedTuple):
+    """The width and height at which decoded pictures are looked at, and whether a `stand_in` draws them.
+
+    `products` is the cost of drawing one and looking at it, counted as in `Offer`.
+    """
+
+    size: tuple[int, int]
+    stand_in: bool
+    products: float
+
+
 @dataclass(frozen=True)
 class Situation:
     """What is known before training. Each CF step generates `batch` latents.
 
-    `decoding` counts the products that decode one, and is 0 if no gradient can pass through the decoder.
-    `allowance` is how many times a CPU's effort the device can spare for a view.
+    There is a `sight` if the run can look at pictures. `allowance` is how many times a CPU's effort the
+    device can spare for a view.
     """
 
     architecture: Architecture
     batch: int
-    decoding: int
+    sight: Sight | None
     allowance: int
     config: Config
 
 
+class Eyes(NamedTuple):
+    """`decode` turns normalised latents into pictures in [-1, 1], which `perception` sees at this `size`.
+
+    The latents first get this much `noise`.
+    """
+
+    decode: Callable[[Tensor], Tensor]
+    perception: Perception
+    size: tuple[int, int]
+    noise: float
+
+
 @dataclass(frozen=True)
 class Sources:
-    """What a view may be built from. It may pass `batch` latents through a network at once."""
+    """What a view may be built from. It may pass `batch` latents through a network at once.
+
+    `steps` are those of the CF stage.
+    """
 
     data: Latents
     denoiser: Backbone | None
-    decoder: Autoencoder | None
+    eyes: Eyes | None
     batch: int
     steps: int
     config: Config
@@ -68,6 +95,8 @@ class View(ABC):
     name: ClassVar[str]
     #: Factors on the three stages' shares of the budget, while this view is in use.
     emphasis: ClassVar[tuple[float, float, float]] = (1, 1, 1)
+    #: A factor on its queries' radii and steps. Sharp features saturate the gaps of bold queries.
+    caution: ClassVar[float] = 1
     #: How many latents it looks at when a generator is scored.
     scored: ClassVar[int] = 4096
     #: For each table, the variance of each feature over the training set.

@@ -1,4 +1,4 @@
-"""The main view: what the trained denoiser notices in a latent."""
+"""What the trained denoiser notices in a latent."""
 
 import torch
 from torch import Tensor
@@ -6,12 +6,11 @@ from torch import Tensor
 from latentgen.runtime.device import Stream
 from latentgen.training.data import Examples
 from latentgen.training.views.contract import Offer, Situation, Sources, View
+from latentgen.training.views.positions import at_most, some_positions
 from latentgen.training.views.whitening import whitening
 
 _RIDGE = 0.01
 _SURVEYED_BATCHES = 24
-_ROWS_PER_LATENT = 16
-# A large network's hidden layers would make whitening and queries dearer than the network itself.
 _MOST_FEATURES = 1536
 
 
@@ -41,12 +40,17 @@ class DenoiserView(View):
         for parts in zip(*batches, strict=True):
             examples = sources.data.examples if parts[0].ndim == 2 else None
             rows = torch.cat(parts).flatten(0, -2)
-            self.whitenings.append(whitening(rows, _RIDGE, examples, runtime, runtime.dtype))
+            self.whitenings.append(whitening(rows, _RIDGE, examples, runtime))
         self.variances = [each.variances for each in self.whitenings]
 
     @classmethod
-    def offer(cls, situation: Situation) -> Offer:
-        """Both sets pass through the denoiser, and the whitening and the CFs cost twice as much again."""
+    def offer(cls, situation: Situation) -> Offer | None:
+        """Both sets pass through the denoiser, and the whitening and the CFs cost twice as much again.
+
+        Beside the image view, a grid's plain patches do as well in less time.
+        """
+        if situation.sight and situation.architecture.local_width:
+            return None
         return Offer(situation.batch, 3 * situation.batch * situation.architecture.cost().products)
 
     def tables(self, examples: Examples, stream: Stream) -> list[Tensor]:
@@ -59,15 +63,5 @@ class DenoiserView(View):
         whole, *local = self.denoiser.activations(
             noised, latents.new_full((1, 1), self.time), examples.labels
         )
-        tables = [whole, *(_some_positions(table, stream) for table in local)]
-        return [table[..., :: -(-table.shape[-1] // _MOST_FEATURES)] for table in tables]
-
-
-def _some_positions(table: Tensor, stream: Stream) -> Tensor:
-    """Neighbouring positions say much the same."""
-    count, positions, _ = table.shape
-    if positions <= _ROWS_PER_LATENT:
-        return table
-    chosen = stream.indices(positions, count * _ROWS_PER_LATENT).view(count, -1)
-    chosen = chosen + positions * torch.arange(count, device=table.device)[:, None]
-    return table.flatten(0, 1).index_select(0, chosen.flatten()).view(count, _ROWS_PER_LATENT, -1)
+        tables = [whole, *(some_positions(table, stream) for table in local)]
+        return [at_most(table, _MOST_FEATURES) for table in tables]

@@ -1,0 +1,36 @@
+"""Small random changes to images, which keep a network from learning them by their exact pixels."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from latentgen.runtime.device import Stream
+
+
+def distort(
+    images: Tensor, stream: Stream, size: tuple[int, int] | None = None, tint: float = 0.08
+) -> Tensor:
+    """Zoom, turn, shear, shift and tint each image (N, C, H, W) a little. `size` is a new (W, H)."""
+    count, channels, height, width = images.shape
+    width, height = size or (width, height)
+    with torch.autocast(images.device.type, enabled=False):
+        warp = torch.eye(2, 3, device=images.device) + 0.055 * stream.normal(count, 2, 3)
+        grid = functional.affine_grid(warp, [count, channels, height, width], align_corners=False)
+        warped = functional.grid_sample(
+            images.float().contiguous(), grid, padding_mode="reflection", align_corners=False
+        )
+    gain, offset = (
+        tint * (stream.normal(count, 1, 1, 1) + 0.3 * stream.normal(count, channels, 1, 1)) for _ in range(2)
+    )
+    return torch.addcmul(offset, warped, 1 + gain)
+
+
+def shifted(batches: list[Tensor], stream: Stream, reach: int) -> list[Tensor]:
+    """Roll all the images (N, C, H, W) by one random offset, of under `reach` pixels each way."""
+    height, width = batches[0].shape[2:]
+    rows, columns = (
+        (torch.arange(side, device=stream.device) + stream.indices(reach, 1)) % side
+        for side in (height, width)
+    )
+    places = (rows[:, None] * width + columns).flatten()
+    return [images.flatten(2).index_select(2, places).view(images.shape) for images in batches]
