@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, redirect_stdout
+from functools import partial
 from sys import stderr
 from unittest.mock import patch
 
@@ -39,7 +40,7 @@ def diffusion(pixels: np.ndarray, seconds: float, count: int, runtime: Runtime) 
         norm_num_groups=8,
         attention_head_dim=32,
     )
-    runtime.place(model)
+    model.to(runtime.device)  # Its group norms are slower with the channels last.
     scheduler = DDIMScheduler(
         beta_schedule="squaredcos_cap_v2", prediction_type="v_prediction", timestep_spacing="trailing"
     )
@@ -48,7 +49,7 @@ def diffusion(pixels: np.ndarray, seconds: float, count: int, runtime: Runtime) 
     batches = _batches(pixels, batch, runtime)
     for step, done in enumerate(_clock(seconds)):
         optimizer.param_groups[0]["lr"] = rate * min(1, (step + 1) / 100) * (1 + math.cos(math.pi * done)) / 2
-        images = next(batches) * 2 - 1
+        images = next(batches).contiguous() * 2 - 1
         noise = torch.randn_like(images)
         times = torch.randint(1000, (batch,), device=runtime.device)
         with runtime.autocast():
@@ -64,7 +65,7 @@ def diffusion(pixels: np.ndarray, seconds: float, count: int, runtime: Runtime) 
     for images in torch.randn(count, *next(batches).shape[1:], device=runtime.device).split(batch):
         for time_step in scheduler.timesteps:
             with torch.no_grad(), runtime.autocast():
-                predicted = model(images.contiguous(memory_format=torch.channels_last), time_step).sample
+                predicted = model(images, time_step).sample
             images = scheduler.step(predicted.float(), time_step, images, eta=1.0).prev_sample
         samples.append(images.cpu() / 2 + 0.5)
     return torch.cat(samples)
@@ -80,6 +81,9 @@ def lightweight_gan(pixels: np.ndarray, seconds: float, count: int, runtime: Run
 
     on_cpu = runtime.device.type == "cpu"
     with tempfile.TemporaryDirectory() as folder, ExitStack() as patches:
+        if on_cpu:  # The discriminator's attention would otherwise take nine tenths of a step.
+            narrow = partial(package.LinearAttention, heads=1, dim_head=16)
+            patches.enter_context(patch.object(package, "LinearAttention", narrow))
         if runtime.device.type != "cuda":
             patches.enter_context(patch.object(Tensor, "cuda", lambda tensor, _: tensor.to(runtime.device)))
             patches.enter_context(patch.object(nn.Module, "cuda", lambda module, _: runtime.place(module)))

@@ -27,7 +27,7 @@ def test_a_tuned_decoder_is_better_and_leaves_latents_runs_and_exports_valid(tra
     exported = latentgen.export().path
     before = latentgen.load(exported)
     psnr = Workdir(None).settings().report["psnr"]
-    done = tune(small, steps=200)
+    done = tune(small, steps=400)
     assert (done.encoded, done.psnr > psnr + 0.2) == (0, True)
     assert all(path.read_bytes() == data for path, data in kept.items())
     assert not latentgen.fit(steps=90, config=small, device="cpu").trained

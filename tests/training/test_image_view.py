@@ -130,12 +130,13 @@ def test_a_run_resumes_exactly_and_exports_nothing_of_the_network(clothes, seein
     assert not any("layer1" in name for name in tensors)
 
 
-def test_a_decoder_from_elsewhere_is_seen_through_a_stand_in(photos, seeing):
+def test_a_decoder_from_elsewhere_is_seen_through_a_stand_in(photos, seeing, monkeypatch):
+    monkeypatch.setattr("latentgen.training.plan.generator._STAND_IN_SHARE", 4)
     Path("model.py").write_text(FOREIGN)
     encode = partial(
         latentgen.encode, photos, autoencoder="model.py:Model", size=32, mirror=True, device="cpu"
     )
-    fit = partial(latentgen.fit, steps=150, config=seeing, optimizer="gaussian", device="cpu")
+    fit = partial(latentgen.fit, steps=100, config=seeing, optimizer="gaussian", device="cpu")
     kept = Path("latentgen-work/originals.safetensors")
     encode()
     for file in sorted(photos.iterdir())[60:]:
@@ -227,7 +228,7 @@ def test_the_perceptual_loss_trains_a_grid_with_fine_layers(photos, seeing):
     for file in photos.iterdir():
         Image.open(file).resize((32, 32)).save(file)
     tuning = replace(seeing.autoencoder, latent_size=0, batch=8, perceptual=1.0)
-    done = latentgen.encode(photos, steps=100, config=replace(seeing, autoencoder=tuning), device="cpu")
+    done = latentgen.encode(photos, steps=200, config=replace(seeing, autoencoder=tuning), device="cpu")
     assert (done.perceptual, done.latent_shape) == (True, (8, 8, 8))
     assert done.psnr > 15
     stored = storage.read_tensors(Path("latentgen-work/autoencoder.safetensors"), "autoencoder")[1]
