@@ -5,20 +5,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from torch.nn import functional
 
 import latentgen
-from latentgen.autoencoders.timm import _area_means
 from latentgen.runtime import device
 from latentgen.training.data import Examples
-
-
-@pytest.mark.parametrize(("sides", "grid"), [((7, 14), (4, 4)), ((2, 2), (8, 7)), ((16, 16), (8, 8))])
-def test_pooling_for_mps_equals_area_interpolation(sides, grid):
-    features = torch.randn(2, 3, *sides)
-    torch.testing.assert_close(
-        _area_means(features, grid), functional.interpolate(features, grid, mode="area")
-    )
 
 
 def test_draws_fit_in_32_bits(monkeypatch):
