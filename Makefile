@@ -12,7 +12,7 @@ demo: .venv/installed
 	@echo "Open demo/samples-sheet.png"
 
 test: .venv/installed-dev
-	"$(BIN)/pytest" -n auto --maxprocesses 4
+	"$(BIN)/pytest" -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/installed-dev
 	"$(BIN)/ruff" check .

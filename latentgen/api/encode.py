@@ -3,9 +3,10 @@
 import shutil
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
@@ -17,13 +18,16 @@ from latentgen.api.encoding.ingest import encode_images
 from latentgen.api.encoding.labels import FOLDERS, Found, find_labels, label
 from latentgen.api.encoding.latent_file import LatentFile
 from latentgen.api.encoding.reconstruct import keep_originals, reconstruct
-from latentgen.api.encoding.source import notice_cropping, open_images
+from latentgen.api.encoding.shape import Shaping, Size
+from latentgen.api.encoding.source import open_images
 from latentgen.api.encoding.spec import BUILTIN, Choice
 from latentgen.api.encoding.train import learn, perception_for, pretrained_encoder, training_set
 from latentgen.autoencoders import Autoencoder
 from latentgen.config import (
+    Alpha,
     AutoencoderConfig,
     Config,
+    check_choice,
     check_positive,
     load_config,
     parse_bands,
@@ -81,8 +85,11 @@ def encode(
     subfolder: str | None = None,
     variant: str | None = None,
     weights: PathLike | None = None,
+    encoder_weights: PathLike | None = None,
+    decoder_weights: PathLike | None = None,
     pixel_range: str | tuple[float, float] | None = None,
     size: int | str | tuple[int, int] | None = None,
+    alpha: Alpha | None = None,
     levels: str | tuple[float, float] | None = None,
     bands: str | Sequence[int] | None = None,
     labels: PathLike | None = None,
@@ -113,10 +120,12 @@ def encode(
         raise InputError(
             "Give either a SOURCE of images, as in `latentgen encode ./photos`, or --latents FILE."
         )
-    if latents is not None and (mirror or size is not None or levels or bands):
+    if latents is not None and (mirror or size is not None or alpha or levels or bands):
         raise InputError(
-            "--mirror, --size, --levels and --bands apply to images. Drop them, or drop --latents."
+            "--mirror, --size, --alpha, --levels and --bands apply to images. Drop them, or drop --latents."
         )
+    if alpha is not None:
+        check_choice("--alpha", alpha, get_args(Alpha))
     check_positive("--limit", limit)
     started, seconds = time.monotonic(), parse_budget(steps, time_limit)
     sides = None if size is None else parse_size(size)
@@ -126,11 +135,16 @@ def encode(
     runtime.ranks.lead(work.check_usable)
     if tune_decoder:
         tune.check_tunable(work)
-    file, table = (None if given is None else Path(given).expanduser() for given in (weights, labels))
+    file, encoder_file, decoder_file, table = (
+        None if given is None else Path(given).expanduser()
+        for given in (weights, encoder_weights, decoder_weights, labels)
+    )
     pixels = parse_range("--pixel-range", pixel_range)
     scale = parse_range("--levels", levels)
     shown = parse_bands(bands)
-    choice = Choice(str(autoencoder or BUILTIN), revision, subfolder, variant, file, pixels)
+    choice = Choice(
+        str(autoencoder or BUILTIN), revision, subfolder, variant, file, pixels, encoder_file, decoder_file
+    )
     path = Path(named[0]).expanduser()
     wanted = Settings(
         str(path.resolve()), latents is not None, None, mirror=mirror, levels={}, distinct=distinct
@@ -143,7 +157,8 @@ def encode(
     else:
         inputs = LatentFile(path)
     found = find_labels(inputs, table, Asked(label_column, file_column), progress)
-    wanted.options = _words(size=sides, levels=scale, bands=shown, pixel_range=pixels, weights=file)
+    wanted.options = _words(size=sides, alpha=alpha, levels=scale, bands=shown, pixel_range=pixels)
+    wanted.options |= _words(weights=file, encoder_weights=encoder_file, decoder_weights=decoder_file)
     wanted.options |= _words(labels=table, label_column=label_column, file_column=file_column, limit=limit)
     if autoencoder is not None or latents is None:
         wanted.autoencoder, wanted.fingerprint = choice.identify()
@@ -158,7 +173,9 @@ def encode(
         trainer = Trainer(runtime.alone, seed, work.autoencoder_training, logged, seconds, started, graph)
         ranks.lead(lambda: _set_damaged_aside(work, progress))
         job = _Job(work, work.cache(), choice, inputs, inputs.keys[:limit], trainer)
-        settings = ranks.lead(lambda: job.settle(wanted, sides, config))
+        settings = ranks.lead(lambda: job.settle(wanted, sides, alpha, config))
+        if isinstance(inputs, Reader):  # Only the leader has looked at the images so far.
+            inputs.reading = replace(inputs.reading, pixel_art=settings.pixel_art)
         encoded = job.fill(settings, runtime)
         tuned = (config, steps) if tune_decoder else None
         return ranks.lead(lambda: job.complete(settings, found, encoded, tuned, prune=prune))
@@ -195,11 +212,11 @@ class _Job:
     keys: Sequence[bytes]
     trainer: Trainer
 
-    def settle(self, wanted: Settings, size: frozen.Size | None, config: Config) -> Settings:
+    def settle(self, wanted: Settings, size: Size | None, alpha: Alpha | None, config: Config) -> Settings:
         """Check a used work folder's settings, or fix a new one's and its autoencoder."""
         work, choice, inputs, trainer = self.work, self.choice, self.inputs, self.trainer
         if work.started:
-            settings = continued(work, wanted, size, choice.pixel_range, self.cache, inputs, self.keys)
+            settings = continued(work, wanted, size, alpha, choice.pixel_range, self.cache, inputs, self.keys)
             if choice.kind == "local":
                 self._autoencoder(encoder=True)  # Refuses code that has been edited.
             work.save_settings(settings)
@@ -211,29 +228,36 @@ class _Job:
                 if wanted.autoencoder
                 else None
             )
-        elif choice.kind in ("builtin", "timm"):
-            shape = frozen.builtin_shape(inputs, self.keys, size, trainer.runtime.tier)
-            work.save_settings(wanted)
-            steps = wanted.training.get("steps")
-            perception = perception_for(shape, config, steps, trainer)
-            pretrained = pretrained_encoder(choice, shape, trainer.progress, sharp=bool(perception))
-            images = training_set(inputs, self.keys, shape, trainer.runtime.tier, distinct=wanted.distinct)
-            wanted.trained_on = len(self.keys)
-            wanted.report["perceptual"] = bool(perception)
-            model = learn(
-                choice, images, pretrained, perception, trainer, config, steps, mirror=wanted.mirror
-            )
-            self.cache.save_placement(images.placement)  # What the autoencoder has seen stays in training.
         else:
-            model = frozen.frozen_for_images(choice, inputs, self.keys, size, trainer.runtime)
-        if model and isinstance(inputs, Reader):
-            notice_cropping(inputs, self.keys, model.shape)
+            model = self._for_images(wanted, Shaping(inputs, self.keys, choice, size, alpha), config)
         wanted.image_shape = model.shape if model else None
         work.save_settings(wanted)
         if model:
             work.save_autoencoder(model)
         shutil.rmtree(trainer.checkpoints, ignore_errors=True)
         return wanted
+
+    def _for_images(self, wanted: Settings, shaping: Shaping, config: Config) -> Autoencoder:
+        """Load or train a new work folder's autoencoder, and note in `wanted` how that was done."""
+        choice, reader, trainer = self.choice, shaping.reader, self.trainer
+        wanted.pixel_art = bool(shaping.style.block)
+        reader.reading = replace(reader.reading, pixel_art=wanted.pixel_art)
+        if choice.kind not in ("builtin", "timm"):
+            model = frozen.frozen_for_images(choice, reader, self.keys, shaping.size, trainer.runtime)
+            shaping.review(model.shape)
+            return model
+        shape = shaping.trained_here(trainer.runtime.tier)
+        shaping.review(shape)
+        self.work.save_settings(wanted)
+        steps = wanted.training.get("steps")
+        perception = perception_for(shape, config, steps, trainer)
+        pretrained = pretrained_encoder(choice, shape, trainer.progress, sharp=bool(perception))
+        images = training_set(reader, self.keys, shape, trainer.runtime.tier, distinct=wanted.distinct)
+        wanted.trained_on = len(self.keys)
+        wanted.report["perceptual"] = bool(perception)
+        model = learn(choice, images, pretrained, perception, trainer, config, steps, mirror=wanted.mirror)
+        self.cache.save_placement(images.placement)  # What the autoencoder has seen stays in training.
+        return model
 
     def complete(
         self,

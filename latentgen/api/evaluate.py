@@ -13,6 +13,7 @@ from latentgen.api.scoring.sets import Compared
 from latentgen.config import DEFAULT_FEATURES, MAX_SCORED, MIN_SCORED
 from latentgen.errors import GateMissed, InputError
 from latentgen.evaluation import report
+from latentgen.evaluation.classifier import Classification
 from latentgen.evaluation.comparison import Scores
 from latentgen.evaluation.features import INCEPTION, Features
 from latentgen.progress import Progress, silent
@@ -28,6 +29,7 @@ class Evaluated(Scores):
     """The generator's scores on `count` samples, and beside them those of three other sets as large.
 
     `fid` repeats `fd` where the features are Inception's. `classes` has what can be measured for each class.
+    `held_out` is False if the run also trained on the test split.
     """
 
     fid: float | None
@@ -39,6 +41,8 @@ class Evaluated(Scores):
     reconstructions: Scores | None
     real: Scores
     classes: dict[str, dict[str, Any]]
+    classification: Classification | None
+    held_out: bool
     limit: Limit
     verdict: str
     next: str
@@ -70,7 +74,9 @@ def evaluate(
     sampler = with_code(from_workdir(work, run.name, runtime), autoencoder, remembered=True)
     network = Features(features, sampler.decoder.shape, runtime) if sampler.decoder else None
     judging = Judging(work, work.ready_cache(), sampler, network, progress)
-    sets = Compared(judging, n or (_ON_GPU if runtime.device.type == "cuda" else _ON_CPU), seed)
+    held_out = "all_images" not in run.request()
+    most = n or (_ON_GPU if runtime.device.type == "cuda" else _ON_CPU)
+    sets = Compared(judging, most, seed, held_out=held_out)
     scores, real = sets.scores("generator"), sets.scores("real")
     decoded = None if judging.imported else sets.scores("reconstructions")
     limit, sentence, command = verdict(work, run, sampler, scores, decoded, real)
@@ -85,6 +91,8 @@ def evaluate(
         reconstructions=decoded,
         real=real,
         classes=sets.by_class(),
+        classification=sets.classification(),
+        held_out=held_out,
         limit=limit,
         verdict=sentence,
         next=command,

@@ -58,6 +58,10 @@ def export(
     for file, data in files.items():
         storage.remove_abandoned(file.parent)
         publish(file, [data], overwrite=overwrite)
+    if format == "diffusers":
+        from latentgen.formats.pipeline import remove_earlier_weights
+
+        remove_earlier_weights(path)
     return Exported(path, run.name, sum(map(len, files.values())), format)
 
 
@@ -74,7 +78,7 @@ def _onnx(sampler: Sampler, *, half: bool) -> bytes:
 
 def _pipeline(sampler: Sampler, folder: Path, *, half: bool) -> dict[Path, bytes]:
     if sampler.decoder is None or sampler.decoder.family == Local.family:
-        raise InputError("A pipeline needs a built-in, timm or diffusers decoder. Use --format onnx.")
+        raise InputError("A pipeline needs a decoder that is not your own code. Use --format onnx.")
     if folder.is_file():
         raise InputError(f"{folder} is a file, and a pipeline is a folder. Give another -o.")
     from latentgen.formats import pipeline

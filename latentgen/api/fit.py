@@ -63,6 +63,7 @@ def fit(
     optimizer: Optimizer | None = None,
     recipe: Recipe | None = None,
     conditional: bool | None = None,
+    all_images: bool = False,
     steps: int | None = None,
     time_limit: str | float | None = None,
     name: str | None = None,
@@ -80,6 +81,7 @@ def fit(
 
     `from_` names a finished run or a sampler to start from. Options that are None take that run's values, or
     else the defaults: `gnn`, `tuned`, no classes and seed 0. A `dry_run` returns the plan and writes nothing.
+    `all_images` also trains on the test split, which leaves `evaluate` nothing that is held out.
     """
     started = time.monotonic()
     work = Workdir(workdir)
@@ -88,7 +90,7 @@ def fit(
         work.ready_cache()
         origin = Origin.open(work, from_)
     given = {"recipe": recipe, "optimizer": optimizer, "seed": seed, "steps": steps}
-    options = Options.settle(origin, config, time_limit, conditional, **given)
+    options = Options.settle(origin, config, time_limit, conditional, all_images, **given)
     runtime = Runtime.choose(device, precision, distributed=distributed)
     ranks = runtime.ranks
     work.ready_cache()

@@ -9,7 +9,7 @@ from latentgen.api.load import load
 from latentgen.errors import InputError
 from latentgen.images.pixels import ImageShape
 from latentgen.labels import natural_order
-from latentgen.sampling import sampler
+from latentgen.sampling.location import file_in
 from latentgen.storage import Header
 from latentgen.workdir.folder import PathLike, Workdir
 from latentgen.workdir.hints import fit_again
@@ -49,7 +49,7 @@ class SamplerInfo:
 def info(path: PathLike | None = None) -> WorkdirInfo | SamplerInfo:
     """Describe an exported sampler or a work folder, by default the current one."""
     work = Workdir(path)
-    if sampler.file_in(work.path).is_file():
+    if file_in(work.path).is_file():
         return _sampler_info(work.path)
     if not work.exists:
         raise InputError(

@@ -5,7 +5,8 @@ from pathlib import Path
 from latentgen.autoencoders import Sealed
 from latentgen.errors import InputError
 from latentgen.runtime.device import Runtime
-from latentgen.sampling.sampler import Sampler, file_in
+from latentgen.sampling.location import file_in, located
+from latentgen.sampling.sampler import Sampler
 from latentgen.workdir import trusted_code
 from latentgen.workdir.folder import PathLike, Workdir
 from latentgen.workdir.runs import finished_run
@@ -19,8 +20,9 @@ def load(
     device: str = "auto",
     precision: str = "auto",
 ) -> Sampler:
-    """Open an exported sampler or pipeline, or a work folder's latest run or the one called `name`.
+    """Open an exported sampler or pipeline by its path or Hub id, or a run in a work folder.
 
+    The run is the latest, or the one called `name`.
     `autoencoder` names the callable that builds a decoder of the user's own.
     """
     return open_sampler(path, name, autoencoder, Runtime.choose(device, precision))
@@ -35,12 +37,14 @@ def open_sampler(path: PathLike, name: str | None, autoencoder: str | None, runt
         return with_code(from_workdir(Workdir(path), name, runtime), autoencoder, remembered=True)
     if name is not None:
         raise InputError(f"--name picks a run in a work folder, but {path} is not one. Drop --name.")
-    return with_code(Sampler.from_file(Path(path), runtime), autoencoder, remembered=False)
+    return with_code(Sampler.from_file(located(Path(path)), runtime), autoencoder, remembered=False)
 
 
 def from_workdir(work: Workdir, name: str | None, runtime: Runtime) -> Sampler:
     """A local decoder comes sealed."""
-    return Sampler.from_file(finished_run(work, name).generator_file, runtime, work.decoder())
+    sampler = Sampler.from_file(finished_run(work, name).generator_file, runtime, work.decoder())
+    sampler.load_encoder = lambda: work.autoencoder(encoder=True) if work.has_encoder() else None
+    return sampler
 
 
 def with_code(sampler: Sampler, spec: str | None, *, remembered: bool) -> Sampler:

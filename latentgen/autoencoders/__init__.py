@@ -11,10 +11,11 @@ from latentgen.autoencoders.builtin import Builtin
 from latentgen.autoencoders.contract import Autoencoder
 from latentgen.autoencoders.local import Local, Sealed
 from latentgen.autoencoders.pretrained import Pretrained
+from latentgen.autoencoders.pythae import Pythae
 from latentgen.autoencoders.timm import Timm
 from latentgen.config import MAX_DECODED_SIDE
 from latentgen.errors import LatentgenError
-from latentgen.images.pixels import ImageShape
+from latentgen.images.pixels import RGBA, ImageShape, from_signed
 from latentgen.networks.empty import within_weights
 from latentgen.runtime.device import Runtime, is_out_of_memory
 from latentgen.storage import Header
@@ -36,8 +37,8 @@ __all__ = [
 
 #: The families whose decoder latentgen trains, and so knows to be small and to give gradients.
 TRAINED_HERE = (Builtin.family, Timm.family)
-_FAMILIES: dict[str, type[Builtin] | type[Pretrained]] = {
-    kind.family: kind for kind in (Builtin, Pretrained, Timm)
+_FAMILIES: dict[str, Callable[[ImageShape, Header], Autoencoder]] = {
+    kind.family: kind for kind in (Builtin, Pretrained, Pythae, Timm)
 }
 
 
@@ -50,7 +51,7 @@ def rebuild(description: Header, weights: Mapping[str, Tensor], *, encoder: bool
     """Make a frozen autoencoder, or only its decoding half, around the given weights."""
     shape, config = ImageShape(**description["shape"]), description["config"]
     sides = all(type(side) is int and 0 < side <= MAX_DECODED_SIDE for side in shape.size)
-    if not sides or shape.channels not in (1, 3):
+    if not sides or shape.channels not in (1, 3, RGBA):
         raise ValueError("an impossible image shape")
     if description["family"] == Local.family:
         return Sealed(shape, config, weights)
@@ -87,7 +88,7 @@ def encode(autoencoder: Autoencoder, images: Tensor, runtime: Runtime) -> Tensor
 
 def decode(autoencoder: Autoencoder, latents: Tensor, runtime: Runtime) -> Tensor:
     """Any number of latents to float32 images in [0, 1]."""
-    return (_in_batches(autoencoder, autoencoder.decode, latents, runtime) / 2 + 0.5).clamp(0, 1)
+    return from_signed(_in_batches(autoencoder, autoencoder.decode, latents, runtime))
 
 
 @torch.no_grad()

@@ -1,7 +1,9 @@
 """An autoencoder that the user's own callable builds."""
 
+import ast
 import importlib
 import importlib.util
+import inspect
 import re
 import sys
 from collections.abc import Iterator, Mapping
@@ -14,13 +16,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from latentgen.autoencoders.contract import Autoencoder
+from latentgen.autoencoders.weights import read_weights
 from latentgen.errors import InputError
 from latentgen.images.pixels import ImageShape
 from latentgen.progress import first_line
 from latentgen.runtime.device import seeded
 from latentgen.storage import Header
 
-_CALLABLE = re.compile(r"(?P<where>.+\.py|(?!timm:)\w+(\.\w+)*):(?P<name>\w+(\.\w+)*)")
+_CALLABLE = re.compile(r"(?P<where>.+?\.py|(?!timm:)\w+(\.\w+)*):(?P<name>\w+(\.\w+)*)(?P<call>\s*\(.*)?")
 # The names under which models return what is wanted, the likeliest first.
 _LATENT_NAMES = ("latent_dist", "mean", "mu", "embedding", "latents", "latent", "z")
 _IMAGE_NAMES = ("sample", "reconstruction", "recon_x", "mean")
@@ -119,15 +122,19 @@ def is_callable_spec(spec: str) -> bool:
 
 
 def absolute(spec: str) -> str:
-    where, _, name = spec.rpartition(":")
-    return f"{Path(where).expanduser().resolve()}:{name}" if where.endswith(".py") else spec
+    where = found["where"] if (found := _CALLABLE.fullmatch(spec)) else ""
+    return f"{Path(where).expanduser().resolve()}{spec[len(where) :]}" if where.endswith(".py") else spec
 
 
 def build(spec: str, folder: Path | None = None) -> nn.Module:
-    """Call FILE.py:NAME or MODULE:NAME. Imports look beside the file, or in `folder` or the current one."""
-    if not is_callable_spec(spec):
+    """Call FILE.py:NAME or MODULE:NAME, with any arguments that follow in brackets.
+
+    Imports look beside the file, or in `folder` or the current one.
+    """
+    if not (parts := _CALLABLE.fullmatch(absolute(spec))):
         raise InputError(f"--autoencoder {spec} is not of the form FILE.py:FUNCTION or MODULE:FUNCTION.")
-    where, _, name = absolute(spec).rpartition(":")
+    where, name = parts["where"], parts["name"]
+    arguments, keywords = _arguments(spec, parts["call"] or "()")
     if where.endswith(".py") and not Path(where).is_file():
         raise InputError(f"--autoencoder {spec}: there is no file {where}.")
     search = str(Path(where).parent if where.endswith(".py") else folder or Path.cwd())
@@ -139,7 +146,11 @@ def build(spec: str, folder: Path | None = None) -> nn.Module:
             )
             for part in name.split("."):
                 found = getattr(found, part)
-            model = found if isinstance(found, nn.Module) else found()
+            if isinstance(found, nn.Module):
+                model = found
+            else:
+                _check_call(spec, found, arguments, keywords)
+                model = found(*arguments, **keywords)
     finally:
         sys.path.remove(search)
     halves = (("encode", "decode"), ("encoder", "decoder"))
@@ -151,6 +162,46 @@ def build(spec: str, folder: Path | None = None) -> nn.Module:
             "`encode` and `decode`, or `encoder` and `decoder`."
         )
     return model.cpu().float()
+
+
+def _arguments(spec: str, call: str) -> tuple[list[Any], dict[str, Any]]:
+    """Plain values only. Nothing in them is run."""
+    try:
+        parsed = ast.parse(f"model{call}", mode="eval").body
+        if not (isinstance(parsed, ast.Call) and isinstance(parsed.func, ast.Name)):
+            raise ValueError(call)
+        keywords = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in parsed.keywords}
+        return list(map(ast.literal_eval, parsed.args)), keywords
+    except (SyntaxError, ValueError, TypeError) as error:
+        raise InputError(
+            f"The arguments in --autoencoder {spec} must be plain values, with any text in quotes, "
+            """as in 'model.py:Model(size=32, kind="large")'."""
+        ) from error
+
+
+def _check_call(spec: str, function: Any, arguments: list[Any], keywords: dict[str, Any]) -> None:
+    signature = inspect.signature(function)
+    try:
+        signature.bind(*arguments, **keywords)
+    except TypeError as error:
+        raise InputError(
+            f"--autoencoder {spec}: {error}. Give its arguments in brackets after its name, as in "
+            f"'model.py:Model(size=32)'. It takes: {', '.join(signature.parameters) or 'none'}."
+        ) from error
+
+
+def load_halves(model: nn.Module, files: Mapping[str, Path]) -> None:
+    """Fill the model's `encoder` and its `decoder`, each from its own file."""
+    if others := [name for name, _ in model.named_parameters() if name.partition(".")[0] not in files]:
+        raise InputError(
+            f"The model has weights outside its `encoder` and `decoder`, such as {others[0]}, which separate "
+            "files would leave untrained. Save its whole state_dict(), and give that as --weights."
+        )
+    for half, path in files.items():
+        option = f"--{half}-weights"
+        if not isinstance(part := getattr(model, half, None), nn.Module):
+            raise InputError(f"{option} needs a model with a module called `{half}`. Use --weights.")
+        load_weights(part, read_weights(path, option), path, option)
 
 
 def load_weights(

@@ -9,6 +9,7 @@ from typer import Argument, Option
 from latentgen.cli import options
 from latentgen.cli.display import dimensions
 from latentgen.cli.session import run
+from latentgen.config import Alpha
 from latentgen.progress import listing, tally
 
 if TYPE_CHECKING:
@@ -25,12 +26,16 @@ def encode(
         str | None,
         Option(
             metavar="SPEC",
-            help="A diffusers Hub id, folder or checkpoint, timm:NAME, FILE.py:FUNCTION, or another work "
-            "folder. [default: builtin]",
+            help="A diffusers Hub id, folder or checkpoint, a pythae folder, timm:NAME, FILE.py:FUNCTION, "
+            "'FILE.py:CLASS(ARGUMENTS)', or another work folder. [default: builtin]",
         ),
     ] = None,
     size: Annotated[
         str | None, Option(metavar="N|WxH", help="Resize and crop to this. [default: from the images]")
+    ] = None,
+    alpha: Annotated[
+        Alpha | None,
+        Option(help="Keep transparency, or lay it over white. [default: keep, if the set uses it]"),
     ] = None,
     levels: Annotated[
         str | None,
@@ -84,6 +89,10 @@ def encode(
     ] = None,
     variant: Annotated[str | None, Option(metavar="NAME", help="Which of its weights, such as fp16.")] = None,
     weights: Annotated[Path | None, Option(metavar="FILE", help="A state dict for FILE.py:FUNCTION.")] = None,
+    encoder_weights: Annotated[
+        Path | None, Option(metavar="FILE", help="In place of that: the state dict of its `encoder`,")
+    ] = None,
+    decoder_weights: Annotated[Path | None, Option(metavar="FILE", help="and that of its `decoder`.")] = None,
     pixel_range: Annotated[
         str | None, Option(metavar="LOW,HIGH", help="Black and white for that model. [default: -1,1]")
     ] = None,

@@ -9,7 +9,7 @@ from typer import Option
 from latentgen.cli import options
 from latentgen.cli.session import run
 from latentgen.config import DEFAULT_FEATURES
-from latentgen.evaluation.tables import score_table
+from latentgen.evaluation.tables import remarks, score_table
 
 if TYPE_CHECKING:
     from latentgen.api.evaluate import Evaluated
@@ -53,11 +53,13 @@ def evaluate(
 
 
 def _describe(result: "Evaluated") -> Iterator[str]:
-    yield f"{result.count:,} of each against held-out {result.reference}, in {result.features} features:"
+    reference = f"{'held-out' if result.held_out else 'test'} {result.reference}"
+    yield f"{result.count:,} of each against {reference}, in {result.features} features:"
     rows = score_table(result)
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     for title, *cells in rows:
         yield "  ".join([title.ljust(first), *map(str.rjust, cells, widths)])
+    yield from remarks(result)
     yield result.verdict
     yield f"This would help: {result.next}"
     yield f"Report: {result.report}" + (

@@ -29,6 +29,9 @@ def fit(
     conditional: Annotated[
         bool | None, Option("--conditional/--no-conditional", help="Learn the classes, for `sample --class`.")
     ] = None,
+    all_images: Annotated[
+        bool, Option("--all-images", help="Also train on the test split, for a last run.")
+    ] = False,
     steps: options.Steps = None,
     time_limit: options.TimeLimit = None,
     name: Annotated[

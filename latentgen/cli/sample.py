@@ -11,16 +11,17 @@ from latentgen.cli.session import run
 from latentgen.config import DEFAULT_SAMPLES, ImageFormat
 
 if TYPE_CHECKING:
-    from latentgen.api.sample import Sampled
+    from latentgen.api.sampling.writing import Sampled
 
 
 def sample(
-    n: Annotated[int, Option("-n", metavar="N", help="How many to make.")] = 64,
+    n: Annotated[int | None, Option("-n", metavar="N", help="How many to make. [default: 64]")] = None,
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write to.")] = Path(
         DEFAULT_SAMPLES
     ),
     model: Annotated[
-        Path | None, Option(metavar="FILE", help="An exported sampler, in place of a work folder.")
+        Path | None,
+        Option(metavar="PATH", help="An exported sampler, pipeline or Hub id, in place of a work folder."),
     ] = None,
     classes: Annotated[
         list[str] | None,
@@ -30,11 +31,26 @@ def sample(
             help="A class to make. Repeat it for several. [default: as in the data]",
         ),
     ] = None,
+    per_class: Annotated[
+        int | None, Option(metavar="N", help="In place of -n: this many of each class.")
+    ] = None,
+    folders: Annotated[
+        bool, Option("--folders", help="Put each class in a subfolder, as ImageFolder reads them.")
+    ] = False,
+    like: Annotated[
+        list[str] | None,
+        Option(metavar="IMAGE|N", help="Make variations of this picture, or of the sample with this number."),
+    ] = None,
+    strength: Annotated[
+        float | None,
+        Option(metavar="X", help="How far they stray, from 0 to 1. [default: 0.5]"),
+    ] = None,
     truncation: Annotated[
         float, Option(metavar="X", help="Scale the noise. Under 1 gives more typical and less varied images.")
     ] = 1.0,
     interpolate: Annotated[
-        bool, Option("--interpolate", help="Make a smooth path through random images, or between classes.")
+        bool,
+        Option("--interpolate", help="Make a smooth path through random images, classes or each --like."),
     ] = False,
     frames: Annotated[
         int | None, Option(metavar="N", help="Images on each leg of that path. [default: 8]")

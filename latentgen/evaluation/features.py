@@ -14,7 +14,7 @@ from latentgen.autoencoders.downloads import hub_trouble
 from latentgen.autoencoders.timm import PREFIX, pretrained_model
 from latentgen.config import DEFAULT_FEATURES
 from latentgen.errors import LatentgenError, require
-from latentgen.images.pixels import ImageShape
+from latentgen.images.pixels import ImageShape, opaque
 from latentgen.progress import first_line
 from latentgen.runtime.device import Runtime
 
@@ -53,7 +53,11 @@ class Features:
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
         network, side = self._network
-        parts = images.to(self.runtime.device).expand(-1, 3, -1, -1).split(max(1, _BATCH_PIXELS // side**2))
+        parts = (
+            opaque(images.to(self.runtime.device))
+            .expand(-1, 3, -1, -1)
+            .split(max(1, _BATCH_PIXELS // side**2))
+        )
         return torch.cat([network(part).float().cpu() for part in parts])
 
     @cached_property

@@ -15,7 +15,7 @@ import numpy as np
 
 from latentgen.evaluation.charts import Chart, chart
 from latentgen.evaluation.comparison import RADII
-from latentgen.evaluation.tables import class_table, score_table
+from latentgen.evaluation.tables import class_table, remarks, score_table
 from latentgen.images.sheets import image_bytes
 
 
@@ -40,6 +40,7 @@ def render(
         command=_without_folders(result.next),
         result=result,
         scores=score_table(result),
+        remarks=remarks(result),
         classes=class_table(result),
         pictures=pictures,
         curves=list(_curves(metrics)),

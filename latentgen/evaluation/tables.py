@@ -45,3 +45,19 @@ def class_table(result: Any) -> list[list[str]]:
         for label, scores in result.classes.items()
     ]
     return [["Class", "Held out", *(_ROWS[name][0] for name in names)], *rows] if rows else []
+
+
+def remarks(result: Any) -> list[str]:
+    """Sentences that go with the table of scores."""
+    said = []
+    if not result.held_out:
+        said.append("These scores are not held out: the run trained on the test images too (--all-images).")
+    if found := result.classification:
+        said.append(
+            f"Class agreement: {found.agreement:.1%} of samples, and {found.real:.1%} of real test images."
+        )
+        said.append(
+            f"A classifier's test accuracy: {found.real:.1%} if it learns from real images, "
+            f"{found.generated:.1%} from as many samples, and {found.both:.1%} from both."
+        )
+    return said

@@ -10,6 +10,7 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
 from latentgen.errors import LatentgenError
+from latentgen.images.pixels import from_signed
 from latentgen.progress import first_line
 from latentgen.sampling.sampler import Sampler
 
@@ -23,7 +24,7 @@ class _Graph(nn.Module):
 
     def forward(self, noise: Tensor, labels: Tensor | None = None) -> Tensor:
         latents = self.normaliser.restore(self.generator(noise, labels))
-        return (self.decoder.decode(latents) / 2 + 0.5).clamp(0, 1) if self.decoder else latents
+        return from_signed(self.decoder.decode(latents)) if self.decoder else latents
 
 
 @torch.no_grad()

@@ -12,12 +12,11 @@ import numpy as np
 from PIL import Image, ImageChops
 
 from latentgen.config import MAX_SOURCE_BYTES, MAX_SOURCE_PIXELS, Range
-from latentgen.images import deep, levels, metadata
+from latentgen.images import deep, levels, metadata, pixels
 from latentgen.images.deep import Deep
 from latentgen.storage import PLACEHOLDERS, kind_of
 
 T = TypeVar("T")
-BACKGROUND = "white"
 _FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _FEW_GREYS = {"L;2": 85, "L;4": 17}
@@ -50,17 +49,23 @@ class Picture:
     @property
     def memory(self) -> int:
         """About how many bytes decoding takes."""
-        image, pixels = self.image, self.image.size[0] * self.image.size[1]
+        image = self.image
+        area = image.size[0] * image.size[1]
         if isinstance(image, Deep):
-            return pixels * (12 + image.bands * image.dtype.itemsize)
-        return pixels * (1 if image.format in ("JPEG", "MPO") and "progressive" not in image.info else 8)
+            return area * (12 + image.bands * image.dtype.itemsize)
+        return area * (1 if image.format in ("JPEG", "MPO") and "progressive" not in image.info else 8)
 
     def extent(self) -> Range | None:
         """The least and greatest values that matter."""
         if isinstance(self.image, Deep):
             return self.image.extent()
-        pixels = np.asarray(self.flatten(32, (0, 255)))
-        return float(pixels.min()), float(pixels.max())
+        values = np.asarray(self.flatten(32, (0, 255)))
+        return float(values.min()), float(values.max())
+
+    @property
+    def may_be_clear(self) -> bool:
+        """Whether its header allows for transparency."""
+        return isinstance(self.image, Deep) or self.image.has_transparency_data
 
     def is_grey(self, scale: Range | None) -> bool:
         """Whether it has no colour, to within what lossy coding adds."""
@@ -72,15 +77,17 @@ class Picture:
         flat = self.flatten(32, scale).convert("RGB")
         return int(np.asarray(ImageChops.difference(flat, flat.convert("L").convert("RGB"))).max()) <= 3
 
-    def flatten(self, longest_needed: int, scale: Range | None = None) -> Image.Image:
-        """Decode to an upright, opaque, 8-bit sRGB image in mode L or RGB, with `scale` as black and white.
+    def flatten(self, longest_needed: int, scale: Range | None = None, *, alpha: bool = False) -> Image.Image:
+        """Decode to an upright, 8-bit sRGB image in mode L or RGB, with `scale` as black and white.
+
+        Transparency is laid over white or, with `alpha`, kept in mode RGBA.
 
         A large image comes back smaller, with at least `longest_needed` pixels on each side. A deep one
         without a `scale` is a set of its own.
         """
         if isinstance(image := self.image, Deep):
             image = image.to_image(scale or self._own_scale())
-            return self._finished(image, longest_needed)
+            return self._finished(image, longest_needed, alpha=alpha)
         image.draft(None, (longest_needed, longest_needed))
         packing = deep.png_packing(image)
         if packing in _FEW_GREYS and image.info.get("transparency", 255) * _FEW_GREYS[packing] <= 255:
@@ -90,7 +97,7 @@ class Picture:
             colours, plain = len(image.mode.removesuffix("A")), list(range(256))
             table = levels.scale(np.array(plain), scale).tolist() * colours
             image = image.point(table + plain * (len(image.mode) - colours))
-        return self._finished(image, longest_needed)
+        return self._finished(image, longest_needed, alpha=alpha)
 
     def release(self) -> None:
         """Free the decoded pixels now, and leave the file open."""
@@ -100,12 +107,11 @@ class Picture:
     def _own_scale(self) -> Range:
         return (0, 255) if self.depth == levels.BYTES else levels.choose(self.extent() or (0, 0), self.depth)
 
-    def _finished(self, image: Image.Image, longest_needed: int) -> Image.Image:
+    def _finished(self, image: Image.Image, longest_needed: int, *, alpha: bool) -> Image.Image:
         profile = image.info.get("icc_profile")
         if image.has_transparency_data:
-            clear = image if image.mode in ("LA", "RGBA") else image.convert("RGBA")
-            image = Image.new(clear.mode[:-1], image.size, BACKGROUND)
-            image.paste(clear, mask=clear)
+            image = image if image.mode in ("LA", "RGBA") else image.convert("RGBA")
+            image = image if alpha else pixels.over_white(image)
         elif image.mode not in ("L", "RGB", "CMYK"):
             image = image.convert("RGB")
         if (factor := min(image.size) // max(1024, 2 * longest_needed)) > 1:

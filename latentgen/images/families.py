@@ -13,6 +13,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from latentgen.images.pixels import RGBA
+
 _SIDE = 12
 # A gap is where one neighbour's distance is under this share of the next one's. A large set has more by
 # chance, and needs a wider one.
@@ -42,12 +44,19 @@ Judge = Callable[[Tensor], Tensor]
 def thumbnails(pixels: np.ndarray) -> np.ndarray:
     """uint8 (N, H, W, C) to uint8 (N, C, 12, 12), which recompression barely changes."""
     parts = torch.from_numpy(pixels).split(max(1, (1 << 22) // math.prod(pixels.shape[1:])))
-    small = [functional.adaptive_avg_pool2d(part.permute(0, 3, 1, 2).float(), _SIDE) for part in parts]
-    thumbs = torch.cat(small)
+    thumbs = torch.cat([functional.adaptive_avg_pool2d(_shown(part), _SIDE) for part in parts])
     if thumbs.shape[1] == 3:  # JPEG keeps luma well and chroma badly, so chroma counts for less.
         luma = (thumbs * torch.tensor([0.299, 0.587, 0.114]).view(3, 1, 1)).sum(1, keepdim=True)
         thumbs = torch.lerp(luma, thumbs, 0.3)
     return thumbs.round().to(torch.uint8).contiguous().numpy()
+
+
+def _shown(pixels: Tensor) -> Tensor:
+    """Float (N, C, H, W) from 0 to 255, with colours counting as far as they are opaque."""
+    images = pixels.permute(0, 3, 1, 2).float()
+    if images.shape[1] == RGBA:
+        images[:, :3] *= images[:, 3:] / 255
+    return images
 
 
 def look_the_same(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -19,10 +19,14 @@ _OVERSHOOT = 0.1
 
 @dataclass(frozen=True)
 class Reading:
-    """How stored values become pixels: the `levels` for each depth, and the `bands` to use, from 1."""
+    """How stored values become pixels: the `levels` for each depth, and the `bands` to use, from 1.
+
+    A set of `pixel_art` is resized without blur.
+    """
 
     levels: Mapping[str, Range] = field(default_factory=dict)
     bands: tuple[int, ...] | None = None
+    pixel_art: bool = False
 
 
 def depth_of(dtype: np.dtype) -> str:

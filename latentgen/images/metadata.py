@@ -35,7 +35,10 @@ def upright(image: Image.Image, turn: int) -> Image.Image:
 
 
 def to_srgb(image: Image.Image, profile: object) -> Image.Image:
-    """An image in mode L, RGB or CMYK to L or RGB, through its ICC `profile` if that is for such images."""
+    """An image to mode L or RGB, or RGBA if it has alpha, through its ICC `profile` if that suits it."""
+    if image.mode in ("LA", "RGBA"):
+        colours = to_srgb(image.convert(image.mode[:-1]), profile).convert("RGB")
+        return Image.merge("RGBA", [*colours.split(), image.getchannel("A")])
     if isinstance(profile, bytes) and (transform := _transform(profile, image.mode)):
         return transform.apply(image).convert("L" if image.mode == "L" else "RGB")
     return image.convert("RGB") if image.mode == "CMYK" else image

@@ -160,8 +160,8 @@ class Reader:
     def block(self, keys: Sequence[bytes], shape: ImageShape) -> Block:
         def decode(picture: Picture) -> tuple[str, bool, np.ndarray]:
             saved_as = picture.saved_as
-            flat = picture.flatten(2 * max(shape.size), self._scale(picture))
-            return saved_as, picture.paged, pixels.fit(flat, shape)
+            flat = picture.flatten(2 * max(shape.size), self._scale(picture), alpha=shape.has_alpha)
+            return saved_as, picture.paged, pixels.fit(flat, shape, crisp=self.reading.pixel_art)
 
         found = Block([], np.empty((len(keys), shape.height, shape.width, shape.channels), np.uint8), [], [])
         for key, (saved_as, paged, image) in self.each(keys, decode):

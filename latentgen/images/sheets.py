@@ -11,7 +11,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageDraw
 from PIL.PngImagePlugin import PngInfo
 
-from latentgen.images.pixels import to_image
+from latentgen.images.pixels import RGBA, over_white, to_image
 
 _GAP, _LONGEST_CAPTION, _FRAME_MILLISECONDS = 2, 24, 80
 SHEET_TAG, INDEX_TAG = "latentgen-sheet", "latentgen-index"
@@ -39,9 +39,10 @@ def image_bytes(pixels: np.ndarray, file_format: str, tags: Mapping[str, str]) -
             info.add_text(name, value)
         to_image(pixels).save(buffer, "png", pnginfo=info, compress_level=3)
     else:
-        to_image(pixels).save(
-            buffer, "jpeg" if file_format == "jpg" else file_format, quality=95, exif=_exif(tags)
-        )
+        image = to_image(pixels)
+        if file_format == "jpg" and image.mode == "RGBA":
+            image = over_white(image)
+        image.save(buffer, "jpeg" if file_format == "jpg" else file_format, quality=95, exif=_exif(tags))
     return buffer.getvalue()
 
 
@@ -64,12 +65,15 @@ def captioned_sheet_bytes(rows: Mapping[str, Sequence[np.ndarray]], subject: str
     for row, caption in enumerate(captions):
         ImageDraw.Draw(margin).text((2 * _GAP, (row + 0.5) * (len(blank) + _GAP)), caption, 0, anchor="lm")
     left = np.asarray(margin)[..., None].repeat(grid.shape[2], 2)
+    left[..., 3:] = 255
     return image_bytes(np.concatenate([left, grid], 1), "png", {SHEET_TAG: subject})
 
 
 def animation_bytes(frames: Sequence[np.ndarray], file_format: str) -> bytes:
     """Images (H, W, C) as a gif or webp that plays forwards, then backwards, for ever."""
-    first, *rest = map(to_image, [*frames, *frames[-2:0:-1]])
+    images = map(to_image, [*frames, *frames[-2:0:-1]])
+    # A GIF's pixels are either clear or opaque, which would leave ragged edges.
+    first, *rest = map(over_white, images) if (file_format, frames[0].shape[2]) == ("gif", RGBA) else images
     buffer = io.BytesIO()
     first.save(
         buffer,

@@ -11,6 +11,8 @@ from latentgen.errors import InputError
 from latentgen.labels import natural_order
 
 Classes = str | int | Sequence[str | int] | None
+#: The usual number of images on each leg of a path.
+FRAMES = 8
 
 
 class Draws:
@@ -43,6 +45,14 @@ class Draws:
             *map(self._frame if self.frames else self._key, range(start, start + count)), strict=True
         )
         return np.stack(noises) * np.float32(self.truncation), np.stack(labels) if self.names else None
+
+    def offsets(self, start: int, count: int) -> np.ndarray | None:
+        """What is added to the generator's normalised latents, if anything."""
+        return None
+
+    def choices(self) -> tuple[object, ...]:
+        """All that decides the images besides the seed. Each item is false at its default."""
+        return self.asked, self.truncation != 1 and self.truncation - 1, self.frames
 
     def name(self, index: int) -> str | None:
         """Image `index`'s class. On a path, it is that of the nearer key."""

@@ -1,9 +1,10 @@
 """Noise to latents to images. Previews, `sample` and `export` all go through this one class."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,12 +16,14 @@ from latentgen.networks.backbones import format_1, from_header
 from latentgen.networks.empty import within_weights
 from latentgen.networks.generator import Generator
 from latentgen.networks.normaliser import Normaliser
+from latentgen.progress import silent
 from latentgen.runtime.device import Runtime
-from latentgen.sampling.draws import Classes, Draws
+from latentgen.sampling.draws import FRAMES, Classes, Draws
+from latentgen.sampling.likeness import Like, Likeness
+from latentgen.sampling.location import file_in
 from latentgen.storage import Header
 
 KIND = "sampler"
-IN_PIPELINE = Path("model/sampler.safetensors")
 _BLOCK = 64
 
 
@@ -47,14 +50,32 @@ class Sampler:
         self.generator, self.normaliser = runtime.place(generator), normaliser.to(runtime.device)
         self.decoder = decoder and runtime.place(decoder)
         self.runtime, self.training, self.classes = runtime, training, dict(classes or {})
+        #: Gives the whole autoencoder, where a work folder has it.
+        self.load_encoder: Callable[[], autoencoders.Autoencoder | None] = lambda: None
 
     @property
     def latent_shape(self) -> tuple[int, ...]:
         return self.generator.architecture.shape
 
-    def sample(self, n: int, seed: int = 0, *, classes: Classes = None, truncation: float = 1.0) -> Tensor:
-        """Return `n` images as float32 (n, C, H, W) in [0, 1], on the CPU. They take `classes` in turn."""
-        batches = self.image_batches(n, self.draws(seed, classes, truncation))
+    def sample(
+        self,
+        n: int,
+        seed: int = 0,
+        *,
+        classes: Classes = None,
+        truncation: float = 1.0,
+        like: Like = None,
+        strength: float | None = None,
+        interpolate: bool = False,
+    ) -> Tensor:
+        """Return `n` images as float32 (n, C, H, W) in [0, 1], on the CPU. They take `classes` in turn.
+
+        `like` makes them variations of a picture, or of the sample with that number. With `interpolate`,
+        they are a path through several of those, or else through random images.
+        """
+        likeness = Likeness.of(like, strength, n if interpolate else None)
+        draws = self.draws(seed, classes, truncation, FRAMES if interpolate and not likeness else None)
+        batches = self.image_batches(n, likeness.draws(self, draws, silent) if likeness else draws)
         return torch.cat([batch.cpu() for _, batch in batches])
 
     def latents(self, n: int, seed: int = 0, *, classes: Classes = None, truncation: float = 1.0) -> Tensor:
@@ -155,20 +176,24 @@ class Sampler:
         sampler._format_1 = None if "kind" in header["generator"] else header["generator"]
         return sampler
 
-    @torch.no_grad()
     def _generate(self, draws: Draws, start: int, count: int) -> Tensor:
-        parts = draws.block(start, count)
-        inputs = (None if part is None else torch.from_numpy(part).to(self.runtime.device) for part in parts)
+        return self.generate(*draws.block(start, count), draws.offsets(start, count))
+
+    @torch.no_grad()
+    def generate(
+        self, noise: np.ndarray, labels: np.ndarray | None, offsets: np.ndarray | None = None
+    ) -> Tensor:
+        """Latents in the autoencoder's own units, on the device, from what `Draws` gives."""
+        device = self.runtime.device
+        inputs = (None if part is None else torch.from_numpy(part).to(device) for part in (noise, labels))
         # One pass is cheap, so it stays in float32 and its latents agree across devices.
-        latents = self.normaliser.restore(self.generator(*inputs))
+        latents = self.generator(*inputs)
+        if offsets is not None:
+            latents += torch.from_numpy(offsets).to(device)
+        latents = self.normaliser.restore(latents)
         if not latents.isfinite().all():
             raise LatentgenError("The generator gave NaN or infinite latents. Run `latentgen fit --restart`.")
         return latents
-
-
-def file_in(path: Path) -> Path:
-    """The sampler in an exported pipeline's folder, or else the path itself."""
-    return path / IN_PIPELINE if (path / IN_PIPELINE).is_file() else path
 
 
 def _halved(tensor: Tensor) -> Tensor:

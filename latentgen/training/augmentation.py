@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from latentgen.images.pixels import RGBA
 from latentgen.runtime.device import Stream
 
 
@@ -20,9 +21,22 @@ def distort(
             images.float().contiguous(), grid, padding_mode="reflection", align_corners=False
         )
     gain, offset = (
-        tint * (stream.normal(count, 1, 1, 1) + 0.3 * stream.normal(count, channels, 1, 1)) for _ in range(2)
+        tint * (stream.normal(count, 1, 1, 1) + 0.3 * stream.normal(count, min(channels, 3), 1, 1))
+        for _ in range(2)
     )
-    return torch.addcmul(offset, warped, 1 + gain)
+    if channels != RGBA:
+        return torch.addcmul(offset, warped, 1 + gain)
+    colours, alpha = warped.split(3, 1)
+    return torch.cat([torch.addcmul(offset * (1 + alpha) / 2, colours, 1 + gain), alpha], 1)
+
+
+def grounded(batches: list[Tensor], stream: Stream) -> list[Tensor]:
+    """Lay images that have alpha over random colours, the same in each batch, so that any outline shows."""
+    if batches[0].shape[1] != RGBA:
+        return batches
+    count = len(batches[0])
+    grounds = (stream.normal(count, 1, 1, 1) + 0.3 * stream.normal(count, 3, 1, 1)).tanh()
+    return [images[:, :3] + grounds * (1 - images[:, 3:].clamp(-1, 1)) / 2 for images in batches]
 
 
 def shifted(batches: list[Tensor], stream: Stream, reach: int) -> list[Tensor]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,6 +24,9 @@ from latentgen.workdir.folder import Workdir
 from latentgen.workdir.splits import SPLITS
 
 _MOST_VALIDATION = 20_000
+# Below this many distinct images, the luck of the split matters to a class.
+_SMALL_CLASS = 50
+_TRAINING_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -42,13 +46,18 @@ class Dataset:
     left_out: dict[str, int] = field(default_factory=dict)
 
     @classmethod
-    def divided(cls, work: Workdir, *, conditional: bool) -> "Dataset":
-        """Every image in use or, if `conditional`, every one with a label."""
+    def divided(cls, work: Workdir, *, conditional: bool, all_images: bool = False) -> "Dataset":
+        """Every image in use or, if `conditional`, every one with a label.
+
+        With `all_images`, the test split joins the training split.
+        """
         cache = work.ready_cache()
         splits, placement = (
             [cache.selected(split) for split in SPLITS],
             cache.placement(distinct=work.settings().distinct),
         )
+        if all_images:
+            splits = [sorted(splits[0] + splits[2]), splits[1], []]
         heads, first = {}, dict[int, bytes]()
         for i in np.flatnonzero(np.bincount(placement.family)[placement.family] > 1).tolist():
             heads[placement.keys[i]] = first.setdefault(placement.family[i], placement.keys[i])
@@ -59,9 +68,11 @@ class Dataset:
         return cls(cache, train, validation, test, heads, names)._topped_up()
 
     @classmethod
-    def open(cls, work: Workdir, *, conditional: bool, progress: Progress = silent) -> "Dataset":
+    def open(
+        cls, work: Workdir, *, conditional: bool, all_images: bool = False, progress: Progress = silent
+    ) -> "Dataset":
         """What `fit` learns from. The classes that it leaves out would give their few images away."""
-        dataset = whole = cls.divided(work, conditional=conditional)
+        dataset = whole = cls.divided(work, conditional=conditional, all_images=all_images)
         everything = [*whole.train, *whole.validation, *whole.test]
         unused = {"without a label": sum(whole.cache.counts().values()) - len(everything)}
         if (names := whole.names) is not None:
@@ -108,14 +119,25 @@ class Dataset:
         return members
 
     def _topped_up(self) -> "Dataset":
-        """A class that the split left too few training images takes them from its held-out ones."""
+        """A small class takes training images from its held-out ones, until it has its fair share.
+
+        One that is also far smaller than the others takes them all, since those can serve for validation.
+        """
         assert self.names is not None
-        held_out, members, moved = [*self.test, *self.validation], self._members(self.train), set()
-        whole = self._members([*self.train, *held_out])
-        short = {name for name in whole if len(members[name]) < MIN_CROWD <= len(whole[name])}
+        held_out = [*self.test, *self.validation]
+        members = self._members(self.train)
+        sizes = {name: len(heads) for name, heads in self._members([*self.train, *held_out]).items()}
+        rare = sum(sizes.values()) / max(1, len(sizes)) / 2
+        wanted = {
+            name: size if size < rare else max(MIN_CROWD, math.floor(_TRAINING_SHARE * size))
+            for name, size in sizes.items()
+            if MIN_CROWD <= size < _SMALL_CLASS
+        }
+        moved = set()
         for key in held_out:
-            name, head = self.names[key], self.heads.get(key, key)
-            if name in short and (len(members[name]) < MIN_CROWD or head in members[name]):
+            name = self.names[key]
+            head = self.heads.get(key, key)
+            if len(members[name]) < wanted.get(name, 0) or (name in wanted and head in members[name]):
                 members[name].add(head)
                 moved.add(key)
         validation, test = (

@@ -46,6 +46,7 @@ class Settings:
     levels: dict[str, list[float]] | None = None
     bands: list[int] | None = None
     distinct: bool = False
+    pixel_art: bool = False
     options: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -57,7 +58,7 @@ class Settings:
     @property
     def reading(self) -> Reading:
         levels = {depth: (black, white) for depth, (black, white) in (self.levels or {}).items()}
-        return Reading(levels, tuple(self.bands) if self.bands else None)
+        return Reading(levels, tuple(self.bands) if self.bands else None, self.pixel_art)
 
 
 class Workdir:

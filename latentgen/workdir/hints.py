@@ -41,7 +41,9 @@ def fit_again(work: Workdir) -> str:
                 return _repeat(work, run)
             learned = run.learned() if run.finished else None
             if learned and not learned.missing_from(
-                Dataset.divided(work, conditional="labels" in request).train
+                Dataset.divided(
+                    work, conditional="labels" in request, all_images="all_images" in request
+                ).train
             ):
                 return fit_from(work, run)
             return fit_command(work, run)
@@ -61,6 +63,7 @@ def _options(run: Run) -> dict[str, object]:
     request = run.request()
     return {
         "conditional": "labels" in request,
+        "all-images": "all_images" in request,
         **{name: request[name] for name, default in DEFAULTS.items() if request[name] != default},
         "time-limit": request["time_limit"] and f"{request['time_limit']:.12g}s",
         "config": _config_file(run, request["config"], whole="from" in request),

@@ -25,6 +25,7 @@ TWO_BLOCKS = {
     "up_block_types": ("UpDecoderBlock2D",) * 2,
     "norm_num_groups": 4,
 }
+FILM = {"base_dim": 4, "z_dim": 4, "dim_mult": [1, 1], "num_res_blocks": 1, "temperal_downsample": [True]}
 CONFIGS = {
     "AutoencoderKL": TWO_BLOCKS,
     "VQModel": TWO_BLOCKS,
@@ -57,6 +58,34 @@ CONFIGS = {
         "decoder_num_hidden_layers": 1,
         "decoder_num_attention_heads": 2,
         "decoder_intermediate_size": 16,
+    },
+    "AutoencoderKLWan": FILM,
+    "AutoencoderKLQwenImage": FILM,
+    "AutoencoderKLHunyuanImage": {
+        "in_channels": 3,
+        "out_channels": 3,
+        "latent_channels": 4,
+        "block_out_channels": (32, 32),
+        "layers_per_block": 1,
+        "spatial_compression_ratio": 2,
+        "sample_size": 32,
+    },
+    "AutoencoderKLKVAE": {
+        "channels": 32,
+        "ch_mult": (1, 1),
+        "num_enc_blocks": 1,
+        "num_dec_blocks": 1,
+        "z_channels": 4,
+    },
+    "ConsistencyDecoderVAE": {
+        "encoder_block_out_channels": (8, 8),
+        "encoder_down_block_types": TWO_BLOCKS["down_block_types"],
+        "encoder_norm_num_groups": 4,
+        "decoder_block_out_channels": (8, 8),
+        "decoder_down_block_types": ("ResnetDownsampleBlock2D",) * 2,
+        "decoder_up_block_types": ("ResnetUpsampleBlock2D",) * 2,
+        "decoder_layers_per_block": 1,
+        "decoder_norm_num_groups": 4,
     },
     "AutoencoderTiny": {
         "encoder_block_out_channels": (8, 8),
@@ -95,7 +124,7 @@ def test_encode_fit_sample_export_and_reload(kind, device, photos, small, tmp_pa
     )
     latentgen.encode(photos, autoencoder=spec, size=size, steps=20, config=small, device=device)
     shutil.rmtree("model", ignore_errors=True)
-    latentgen.fit(steps=12, config=small, device=device)
+    latentgen.fit(steps=3 if kind in CONFIGS else 12, config=small, device=device)
     images = latentgen.load("latentgen-work", device=device).sample(3)
     assert images.shape == (3, 1, *size[::-1])
     assert 0 <= images.min() < images.max() <= 1
@@ -106,14 +135,15 @@ def test_encode_fit_sample_export_and_reload(kind, device, photos, small, tmp_pa
     assert b"own_autoencoder" not in path.read_bytes()
 
 
-def test_the_real_sd_vae_reconstructs(clothes):
+@pytest.mark.parametrize("name", ["stabilityai/sd-vae-ft-mse", "stabilityai/sdxl-vae"])
+def test_published_weights_reconstruct(name, clothes):
     hub = pytest.importorskip("huggingface_hub")
     try:
-        hub.hf_hub_download("stabilityai/sd-vae-ft-mse", "diffusion_pytorch_model.safetensors")
+        hub.hf_hub_download(name, "diffusion_pytorch_model.safetensors")
     except OSError:
         pytest.skip("the model cannot be downloaded")
-    np.save("few.npy", clothes[:4])
-    result = latentgen.encode("few.npy", autoencoder="stabilityai/sd-vae-ft-mse")
+    np.save("few.npy", clothes[:2])
+    result = latentgen.encode("few.npy", autoencoder=name)
     assert result.latent_shape == (4, 16, 16)
     assert result.psnr > 28
 

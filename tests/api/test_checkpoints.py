@@ -116,35 +116,39 @@ class Hub(BaseHTTPRequestHandler):
 
 ASK = """
 import time, sys
+from huggingface_hub import constants
 from latentgen import InputError
 from latentgen.autoencoders import hub, timm
 time.sleep = lambda seconds: None
-for name in sys.argv[1:]:
+for name in map(str.strip, sys.stdin):
+    constants.HF_HUB_OFFLINE = name == "offline"
     for prefix, load, rest in (("", hub.fetch, [None] * 3), ("hf-hub:", timm.pretrained_model, ["-"])):
         try:
-            load(f"{prefix}a/{name}", *rest)
+            print(load(f"{prefix}a/{name}", *rest), flush=True)
         except InputError as error:
-            print(error)
+            print(error, flush=True)
 """
 
 
 def test_a_failed_download_names_its_cause():
-    def ask(*names, **variables):
-        environment = {
-            **os.environ,
-            "HF_HOME": "empty",
-            "HF_HUB_CACHE": "empty",
-            "HF_HUB_OFFLINE": "0",
-            **variables,
-        }
-        words = [sys.executable, "-c", ASK, *names]
-        return subprocess.run(words, capture_output=True, text=True, env=environment, check=True).stdout
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Hub)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    local_hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "NO_PROXY": "127.0.0.1"}
+    environment = (
+        os.environ | local_hub | {"HF_HOME": "empty", "HF_HUB_CACHE": "empty", "HF_HUB_OFFLINE": "0"}
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with server, subprocess.Popen([sys.executable, "-c", ASK], env=environment, **pipes) as process:
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        local_hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "NO_PROXY": "127.0.0.1"}
-        said = ask("gated", "busy", "absent", **local_hub)
+        def check(name, cause):
+            print(name, file=process.stdin, flush=True)
+            for _ in range(2):
+                assert cause in process.stdout.readline()
+
+        check("gated", "It is gated")
+        check("busy", "rate-limiting")
+        check("absent", "no such model")
         server.shutdown()
-    assert [said.count(cause) for cause in ("It is gated", "rate-limiting", "no such model")] == [2, 2, 2]
-    assert ask("any", **local_hub).count("cannot be reached") == 2
-    assert ask("any", **local_hub, HF_HUB_OFFLINE="1").count("HF_HUB_OFFLINE") == 2
+        server.server_close()
+        check("any", "cannot be reached")
+        check("offline", "HF_HUB_OFFLINE")

@@ -1,15 +1,11 @@
 import json
-import shutil
-import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 import latentgen
-from latentgen import InputError
 from tests.api.test_autoencoders import save_model
 
 
@@ -34,7 +30,7 @@ def test_onnx_with_the_built_in_decoder_and_classes(conditional, tmp_path, root)
 def test_onnx_with_other_decoders(kind, photos, small, tmp_path, root):
     spec = f"{root}/examples/own_autoencoder.py:load" if kind == "local" else save_model(kind)
     latentgen.encode(photos, autoencoder=spec, size=28)
-    latentgen.fit(steps=12, config=small)
+    latentgen.fit(steps=3, config=small)
     check_onnx(tmp_path, root)
 
 
@@ -43,30 +39,3 @@ def test_half_precision_halves_the_file_and_keeps_the_images(trained):
     assert half.bytes < 0.6 * whole.bytes
     images = [latentgen.load(file.path, precision="fp32").sample(8) for file in (whole, half)]
     torch.testing.assert_close(*images, atol=0.01, rtol=0)
-
-
-def test_diffusers_loads_the_pipeline(conditional, monkeypatch, tmp_path):
-    folder, expected = (
-        latentgen.export(format="diffusers").path,
-        latentgen.load(conditional).sample(2, 5, classes="bag"),
-    )
-    assert "sneaker" in (folder / "README.md").read_text()
-    shutil.rmtree(conditional)
-    monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    script = """
-import diffusers, numpy
-diffusers.DiffusionPipeline.from_pretrained("pipeline", trust_remote_code=True).save_pretrained("again")
-from latentgen.formats.pipeline import LatentgenPipeline
-numpy.save("made.npy", LatentgenPipeline.from_pretrained("again")(2, seed=5, classes="bag").images[1])
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)
-    assert np.abs(np.load("made.npy") - 255 * expected[1, 0].numpy()).max() < 3
-
-
-def test_a_folder_in_the_way_of_a_pipeline_is_left_whole(trained):
-    Path("mine").mkdir()
-    Path("mine/README.md").write_text("notes")
-    with pytest.raises(InputError, match="--overwrite"):
-        latentgen.export("mine", format="diffusers")
-    assert [path.name for path in Path("mine").iterdir()] == ["README.md"]

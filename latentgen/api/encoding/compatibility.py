@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from latentgen.api.encoding.latent_file import LatentFile
-from latentgen.config import AutoencoderConfig
+from latentgen.config import Alpha, AutoencoderConfig
 from latentgen.errors import InputError
 from latentgen.images.levels import BYTES
 from latentgen.images.reader import Reader
@@ -21,6 +21,7 @@ def continued(
     work: Workdir,
     wanted: Settings,
     size: tuple[int, int] | None,
+    alpha: Alpha | None,
     pixel_range: tuple[float, float] | None,
     cache: Cache,
     inputs: Reader | LatentFile,
@@ -40,6 +41,8 @@ def continued(
         held += " before it changed" if wanted.autoencoder == stored.autoencoder else ""
     elif shape and size not in (None, shape.size):
         held = f"latents of another --size, {shape.width}x{shape.height}"
+    elif shape and alpha and (alpha == "keep") != shape.has_alpha:
+        held = f"latents made {'with' if shape.has_alpha else 'without'} transparency"
     elif wanted.mirror != stored.mirror:
         held = f"latents made {'with' if stored.mirror else 'without'} --mirror"
     elif wanted.distinct and not stored.distinct:

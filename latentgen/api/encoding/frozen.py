@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from latentgen import autoencoders, storage
+from latentgen.api.encoding.shape import Size, within
 from latentgen.api.encoding.spec import Choice
 from latentgen.autoencoders import (
     Autoencoder,
@@ -18,35 +19,25 @@ from latentgen.autoencoders import (
     hub,
     local,
     pretrained,
+    pythae,
     trial,
 )
-from latentgen.config import MAX_BUILTIN_SIDE, MAX_SIDE, MIN_SIDE
+from latentgen.config import MAX_SIDE, MIN_SIDE
 from latentgen.errors import InputError
 from latentgen.images.pixels import ImageShape, to_signed
 from latentgen.images.reader import Reader
 from latentgen.progress import Notice, Progress, first_line
 from latentgen.runtime.device import Runtime, seeded
 from latentgen.sampling import sampler
+from latentgen.sampling.location import file_in
 from latentgen.training.plan.autoencoder import largest_side
 from latentgen.workdir import trusted_code
 from latentgen.workdir.folder import Workdir
 
-Size = tuple[int, int]
 _TRIAL_IMAGES, _TRIAL_PIXELS = 16, 1 << 15
 _USUAL_SIDES = (64, 32, 28, 128, 256, 96, 224, 48, 16, 512)
 # Below 16 latent cells a side, diffusers' models garble even a plain reconstruction. None needs over 256 px.
 _LEAST_CELLS, _ENOUGH_PIXELS = 16, 256
-
-
-def builtin_shape(reader: Reader, keys: Sequence[bytes], size: Size | None, tier: str) -> ImageShape:
-    own = reader.typical_size(keys)
-    size = size or _within(own, MIN_SIDE, largest_side(tier, pretrained=False), 1, MAX_BUILTIN_SIDE)
-    if max(size) > MAX_BUILTIN_SIDE:
-        raise InputError(
-            f"A decoder that latentgen trains goes up to {MAX_BUILTIN_SIDE} px. "
-            "Give a smaller --size, or a diffusers --autoencoder."
-        )
-    return ImageShape(1 if reader.all_grey(keys) else 3, size[1], size[0])
 
 
 def frozen_for_images(
@@ -54,8 +45,9 @@ def frozen_for_images(
 ) -> Autoencoder:
     own, grey = reader.typical_size(keys), reader.all_grey(keys)
     autoencoder: Autoencoder
-    if choice.kind == "reused":
-        autoencoder = _reused(choice, encoder=True)
+    if choice.kind in ("reused", "pythae"):
+        reused = choice.kind == "reused"
+        autoencoder = _reused(choice, encoder=True) if reused else pythae.load(choice.path, grey=grey)
         if size not in (None, autoencoder.shape.size):
             raise InputError(
                 f"The autoencoder in {choice.spec} is for {autoencoder.shape} images. Drop --size."
@@ -83,8 +75,11 @@ def frozen_for_latents(choice: Choice, latent_shape: tuple[int, ...], progress: 
         autoencoder = _reused(choice, encoder=False)
     elif choice.kind == "local":
         autoencoder = Local(unknown, {}, choice.module)
+    elif choice.kind == "pythae":
+        autoencoder = pythae.load(choice.path, grey=False)
     else:
-        autoencoder = Pretrained.wrap(_fetch(choice, progress), unknown)
+        autoencoder = Pretrained.wrap(_fetch(choice, progress))
+        autoencoder.shape = unknown
     problem = f"The latents have shape {latent_shape}, which --autoencoder {choice.spec} cannot decode"
     if isinstance(autoencoder, Builtin) and autoencoder.latent_shape != latent_shape:
         raise InputError(f"{problem}. It takes {autoencoder.latent_shape}.")
@@ -96,7 +91,11 @@ def frozen_for_latents(choice: Choice, latent_shape: tuple[int, ...], progress: 
     except Exception as error:  # Models report a wrong shape in many ways.
         raise InputError(f"{problem} to images (N, C, H, W): {first_line(error)}") from error
     shape = ImageShape(channels, height, width)
-    if count != 2 or channels not in (1, 3) or autoencoder.shape not in (unknown, shape):
+    if (
+        count != 2
+        or channels not in (1, 3, autoencoder.shape.channels)
+        or autoencoder.shape not in (unknown, shape)
+    ):
         raise InputError(f"{problem} to grey or colour images of its own size.")
     autoencoder.shape = shape
     if choice.pixel_range:
@@ -130,19 +129,22 @@ def _recorded(choice: Choice, autoencoder: Autoencoder) -> Autoencoder:
 
 
 def _sized_diffusers(model: Any, own: Size, size: Size | None, tier: str, *, grey: bool) -> Autoencoder:
-    cell, side = pretrained.cell_size(model), pretrained.only_side(model)
+    autoencoder = Pretrained.wrap(model)
+    cell = autoencoder.config["cell"]
+    side = pretrained.only_side(model)
     if side and size not in (None, (side, side)):
         raise InputError(f"This autoencoder always decodes to {side}x{side}. Drop --size.")
     least = min(_LEAST_CELLS * cell, _ENOUGH_PIXELS)
     size = (
         (side, side)
         if side
-        else size or _within(own, least, max(least, largest_side(tier, pretrained=True)), cell)
+        else size or within(own, least, max(least, largest_side(tier, pretrained=True)), cell)
     )
     if size[0] % cell or size[1] % cell:
         nearest = "x".join(str(max(1, round(side / cell)) * cell) for side in size)
         raise InputError(f"This autoencoder needs sides that are multiples of {cell}. Use --size {nearest}.")
-    return Pretrained.wrap(model, ImageShape(1 if grey else 3, size[1], size[0]))
+    autoencoder.shape = ImageShape(1 if grey else 3, size[1], size[0])
+    return autoencoder
 
 
 def _sized_local(choice: Choice, own: Size, size: Size | None, tier: str, *, grey: bool) -> Autoencoder:
@@ -174,7 +176,7 @@ def _likely_sizes(model: object, own: Size, tier: str) -> Iterator[Size]:
     if isinstance(stated, int) and MIN_SIDE <= stated <= MAX_SIDE:
         yield stated, stated
     for multiple in (1, 8, 32):
-        yield _within(own, MIN_SIDE, largest_side(tier, pretrained=True), multiple)
+        yield within(own, MIN_SIDE, largest_side(tier, pretrained=True), multiple)
     yield from ((side, side) for side in _USUAL_SIDES)
 
 
@@ -184,7 +186,7 @@ def _reused(choice: Choice, *, encoder: bool) -> Autoencoder:
             raise InputError(f"The work folder {choice.spec} has no encoder. Give another --autoencoder.")
         autoencoder = other.autoencoder(encoder=other.has_encoder())
     else:
-        header, tensors = storage.read_tensors(sampler.file_in(choice.path), sampler.KIND, verify=True)
+        header, tensors = storage.read_tensors(file_in(choice.path), sampler.KIND, verify=True)
         if not header["decoder"] or (encoder and header["decoder"]["family"] != Local.family):
             raise InputError(
                 f"The sampler {choice.spec} has no {'encoder' if header['decoder'] else 'autoencoder'}. "
@@ -202,15 +204,3 @@ def _fetch(choice: Choice, progress: Progress) -> Any:
     progress(Notice(f"Loading {choice.spec}."))
     spec = str(choice.path) if choice.path.exists() else choice.spec
     return hub.fetch(spec, choice.revision, choice.subfolder, choice.variant)
-
-
-def _within(size: Size, least: int, most: int, multiple: int, limit: int = MAX_SIDE) -> Size:
-    """Scale a size until its longer side is between `least` and `most`.
-
-    A strip whose short side cannot follow keeps its aspect ratio through its long side, up to the `limit`.
-    """
-    scale = min(max(max(size), least), most) / max(size)
-    short, long = (max(MIN_SIDE, max(1, round(side * scale / multiple)) * multiple) for side in sorted(size))
-    if abs(long / short / (ratio := max(size) / min(size)) - 1) > 0.1:
-        long = min(limit // multiple, round(short * ratio / multiple)) * multiple
-    return (long, short) if size[0] > size[1] else (short, long)

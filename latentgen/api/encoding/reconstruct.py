@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from latentgen import autoencoders, storage
-from latentgen.images.pixels import to_bytes
+from latentgen.images.pixels import to_bytes, to_signed
 from latentgen.images.reader import Reader
 from latentgen.images.sheets import sheet_bytes
 from latentgen.runtime.device import Runtime
@@ -38,8 +38,8 @@ def reconstruct(
     storage.write_bytes(
         work.reconstructions, sheet_bytes(rows.reshape(-1, *copies.shape[1:]), "reconstructions", columns)
     )
-    error = torch.from_numpy(originals).float().sub(torch.from_numpy(copies)).square().mean()
-    return round(float(10 * torch.log10(255**2 / error.clamp(min=1e-5))), 2)
+    error = (to_signed(torch.from_numpy(originals)) - to_signed(torch.from_numpy(copies))).square().mean()
+    return round(float(10 * torch.log10(4 / error.clamp(min=1e-9))), 2)
 
 
 def keep_originals(work: Workdir, cache: Cache, reader: Reader) -> None:

@@ -4,20 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from latentgen.api.outputs import own_files
 from latentgen.config import Range
 from latentgen.images import levels
 from latentgen.images.levels import BYTES, SURVEYED, Reading
 from latentgen.images.masks import find_masks
-from latentgen.images.pixels import ImageShape
 from latentgen.images.reader import Reader
 from latentgen.images.sources import open_source
 from latentgen.progress import Notice, Progress
 from latentgen.workdir.folder import Workdir
 
-_DARK, _MUCH_CROPPED = 32, 0.5
+_DARK = 32
 
 
 def stored_images(work: Workdir, progress: Progress) -> Reader:
@@ -42,7 +39,9 @@ def open_images(
     stored = work.settings() if work.started else None
     before = stored.reading if stored else Reading()
     reading = Reading(
-        dict.fromkeys((BYTES, "integer", "float"), asked) if asked else before.levels, bands or before.bands
+        dict.fromkeys((BYTES, "integer", "float"), asked) if asked else before.levels,
+        bands or before.bands,
+        before.pixel_art,
     )
     # Files are hashed again if their depths were never noted.
     known = work.cache().hashes() if stored and stored.levels is not None else None
@@ -67,13 +66,6 @@ def open_images(
             )
     reader.reading = replace(reading, levels=scales)
     return reader
-
-
-def notice_cropping(reader: Reader, keys: Sequence[bytes], shape: ImageShape) -> None:
-    ratios = np.array([width / height for width, height in reader.sizes(keys)]) * shape.height / shape.width
-    if (kept := float(np.median(np.minimum(ratios, 1 / ratios)))) <= _MUCH_CROPPED:
-        advice = "Give --size WxH in their own aspect ratio, or cut them into pieces."
-        reader.progress(Notice(f"At {shape}, cropping keeps {kept:.0%} of a typical image. {advice}"))
 
 
 def _deep_levels(reader: Reader, depth: str, keys: Sequence[bytes], fixed: Range | None) -> dict[str, Range]:

@@ -10,22 +10,24 @@ from typing import Literal
 import torch
 from torch import nn
 
-from latentgen.autoencoders import local, timm
+from latentgen.autoencoders import local, pythae, timm
 from latentgen.autoencoders.weights import read_weights
 from latentgen.config import Range
 from latentgen.errors import InputError
-from latentgen.sampling.sampler import file_in
+from latentgen.sampling.location import file_in
 from latentgen.storage import is_ours
 from latentgen.workdir.folder import Workdir
 
 BUILTIN = "builtin"
-Kind = Literal["builtin", "timm", "local", "reused", "diffusers"]
+Kind = Literal["builtin", "timm", "local", "reused", "pythae", "diffusers"]
 _APPLIES_TO = {
     "revision": ("diffusers",),
     "subfolder": ("diffusers",),
     "variant": ("diffusers",),
     "weights": ("local",),
-    "pixel_range": ("local", "diffusers"),
+    "encoder_weights": ("local",),
+    "decoder_weights": ("local",),
+    "pixel_range": ("local", "pythae", "diffusers"),
 }
 
 
@@ -39,6 +41,8 @@ class Choice:
     variant: str | None = None
     weights: Path | None = None
     pixel_range: Range | None = None
+    encoder_weights: Path | None = None
+    decoder_weights: Path | None = None
 
     def __post_init__(self) -> None:
         for option, kinds in _APPLIES_TO.items():
@@ -47,6 +51,10 @@ class Choice:
                     f"--{option.replace('_', '-')} applies to a {' or '.join(kinds)} autoencoder, "
                     f"and {self.spec} is not one. Drop it."
                 )
+        if (self.encoder_weights is None) != (self.decoder_weights is None) or (
+            self.weights and self.encoder_weights
+        ):
+            raise InputError("Give either --weights, or both --encoder-weights and --decoder-weights.")
 
     @cached_property
     def kind(self) -> Kind:
@@ -56,6 +64,8 @@ class Choice:
             return "timm"
         if local.is_callable_spec(self.spec):
             return "local"
+        if pythae.is_saved_model(self.path):
+            return "pythae"
         return "reused" if Workdir(self.path).exists or is_ours(file_in(self.path)) else "diffusers"
 
     @property
@@ -68,6 +78,8 @@ class Choice:
         model = local.build(self.spec)
         if self.weights:
             local.load_weights(model, read_weights(self.weights, "--weights"), self.weights)
+        if self.encoder_weights and self.decoder_weights:
+            local.load_halves(model, {"encoder": self.encoder_weights, "decoder": self.decoder_weights})
         return model
 
     def identify(self) -> tuple[str, str | None]:
@@ -93,6 +105,8 @@ class Choice:
             return [file]
         if (other := Workdir(self.path)).autoencoder_file.exists():
             return [other.autoencoder_file]
+        if self.kind == "pythae":
+            return [self.path / pythae.WEIGHTS]
         folder = inner if (inner := self.path / (self.subfolder or "vae")).is_dir() else self.path
         return sorted(file for file in folder.iterdir() if file.suffix in (".json", ".safetensors", ".bin"))
 

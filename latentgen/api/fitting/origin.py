@@ -13,7 +13,8 @@ from latentgen.errors import InputError
 from latentgen.networks.backbones import Architecture
 from latentgen.progress import Notice, Progress, listing
 from latentgen.runtime.device import Runtime, seeded
-from latentgen.sampling.sampler import Sampler, file_in
+from latentgen.sampling.location import file_in
+from latentgen.sampling.sampler import Sampler
 from latentgen.storage import Header
 from latentgen.training.checkpoint import Checkpoint
 from latentgen.training.parent import Parent

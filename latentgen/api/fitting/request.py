@@ -31,6 +31,7 @@ class Options:
     seconds: float | None
     config: Config
     origin: Origin | None
+    all_images: bool
 
     @classmethod
     def settle(
@@ -39,6 +40,7 @@ class Options:
         config: Config | str | Path | None,
         time_limit: str | float | None,
         conditional: bool | None,
+        all_images: bool,
         **given: object,
     ) -> "Options":
         """An option that is None takes its value from the `origin`'s run, or else the default."""
@@ -56,6 +58,7 @@ class Options:
             seconds=parse_budget(values["steps"], time_limit),
             config=load_config(config, run_config(theirs) if theirs else None),
             origin=origin,
+            all_images=all_images or "all_images" in theirs,
         )
 
 
@@ -72,7 +75,9 @@ class Request:
 
     @classmethod
     def make(cls, work: Workdir, options: Options, runtime: Runtime, progress: Progress) -> "Request":
-        dataset = Dataset.open(work, conditional=options.conditional, progress=progress)
+        dataset = Dataset.open(
+            work, conditional=options.conditional, all_images=options.all_images, progress=progress
+        )
         job = Job(
             dataset.cache.latent_shape,
             dataset.examples,
@@ -115,6 +120,8 @@ class Request:
         }
         if options.conditional:
             record["labels"] = self.dataset.labels_digest()
+        if options.all_images:
+            record["all_images"] = True
         if options.origin:
             record["from"] = {"name": options.origin.name, "generator": options.origin.sampler.identity()}
         return record

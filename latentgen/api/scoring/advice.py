@@ -73,7 +73,8 @@ def _better(work: Workdir, sampler: Sampler) -> dict[str, object]:
     decoder = sampler.required_decoder()
     if decoder.family == "diffusers" and 2 * max(decoder.shape.size) <= MAX_SIDE:
         return {"size": f"{2 * decoder.shape.width}x{2 * decoder.shape.height}"}
-    own = ("size", "revision", "subfolder", "variant", "weights", "pixel-range")
+    files = ("weights", "encoder-weights", "decoder-weights")
+    own = ("size", "revision", "subfolder", "variant", "pixel-range", *files)
     return {**dict.fromkeys(own), "autoencoder": "stabilityai/sd-vae-ft-mse"}
 
 

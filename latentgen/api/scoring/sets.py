@@ -9,6 +9,7 @@ import torch
 from latentgen.api.scoring.inputs import Judging
 from latentgen.config import MIN_SCORED
 from latentgen.errors import InputError
+from latentgen.evaluation.classifier import Classification
 from latentgen.evaluation.comparison import Scores, compare, gap_by_radius
 from latentgen.evaluation.mixture import mixture_samples
 from latentgen.evaluation.report import Pictures
@@ -19,6 +20,8 @@ from latentgen.workdir.dataset import Dataset
 # Looking for copies needs no decoding, so a small held-out set need not mean few samples.
 _PROBES = 2000
 _MIXTURE_LATENTS, _MIXTURE_BYTES = 10_000, 1 << 27
+# Latents that serve as their own features can have more.
+_MOST_CLASSIFIED_FEATURES = 8192
 _SAMPLES_SHOWN, _PAIRS_SHOWN, _LEAST_IN_CLASS = 44, 12, 10
 
 
@@ -28,7 +31,7 @@ class Compared:
     Taking those two from another split than the reference gives them the same small-set bias as the samples.
     """
 
-    def __init__(self, judging: Judging, most: int, seed: int) -> None:
+    def __init__(self, judging: Judging, most: int, seed: int, *, held_out: bool) -> None:
         self.judging, cache, sampler = judging, judging.cache, judging.sampler
         self.names = labels.by_key if (labels := cache.labels()) else {}
         dataset = Dataset.divided(judging.work, conditional=bool(sampler.classes))
@@ -40,6 +43,8 @@ class Compared:
                 f"{' with the classes of this run' if sampler.classes else ''}, and there are "
                 f"{len(validation)} and {len(test)}. Add more, and run `{judging.work.encode_command()}`."
             )
+        if not held_out:  # Samples could be copies of those too.
+            self.train = [*self.train, *test]
         self.validation, self.test, probes = validation[:count], test[:count], max(count, _PROBES)
         self.draws = sampler.draws(seed, [self.names[key] for key in self.test] if sampler.classes else None)
         fitted = self.train[: min(_MIXTURE_LATENTS, _MIXTURE_BYTES // cache.example_bytes)]
@@ -103,6 +108,15 @@ class Compared:
                     compare(samples[rows], self.reference[rows], others, Copying.measure(*distances))
                 )
         return found
+
+    def classification(self) -> Classification | None:
+        """The real images that teach the classifier are the validation split's, as many as the samples."""
+        if not self.judging.sampler.classes or self.reference.shape[1] > _MOST_CLASSIFIED_FEATURES:
+            return None
+        tested, real = ([self.names[key] for key in keys] for keys in (self.test, self.validation))
+        return Classification.measure(
+            (self.features["real"], real), (self.features["generator"], tested), (self.reference, tested)
+        )
 
     def gaps(self) -> dict[str, list[float]]:
         test = self.latents["unseen"][: len(self.test)]

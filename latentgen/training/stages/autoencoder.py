@@ -10,7 +10,7 @@ from latentgen.autoencoders import Builtin
 from latentgen.config import AutoencoderConfig
 from latentgen.images.pixels import to_signed
 from latentgen.runtime.device import Runtime, Stream
-from latentgen.training.augmentation import distort, shifted
+from latentgen.training.augmentation import distort, grounded, shifted
 from latentgen.training.optim.adam import adam
 from latentgen.training.optim.muon import Muon
 from latentgen.training.perception import Perception
@@ -73,6 +73,8 @@ class AutoencoderStage(Stage):
         images, latents = self.encoded_batch(stream)
         size = latents.square().mean().sqrt()
         output = self.model.decode(latents + self.noise * size * stream.normal(*latents.shape))
+        if self.model.shape.has_alpha:
+            output = _forgiving_overshoot(output, images)
         perceived = self.perceptual * self._perceived(output, images, stream) if self.perceive else 0
         # Flat rows, because elementwise kernels crawl when the innermost axis is three channels long.
         output, images = (batch.permute(0, 2, 3, 1).flatten(1).float() for batch in (output, images))
@@ -82,7 +84,7 @@ class AutoencoderStage(Stage):
     def _perceived(self, output: Tensor, images: Tensor, stream: Stream) -> Tensor:
         """Both are shifted alike, or the network's strides would print their grid on the decoder."""
         assert self.perceive
-        output, images = shifted([output, images], stream, _DEEPEST_STRIDE)
+        output, images = shifted(grounded([output, images], stream), stream, _DEEPEST_STRIDE)
         with torch.no_grad():
             targets = self.perceive(images).values()
         pairs = zip(self.perceive(output).values(), targets, strict=True)
@@ -100,6 +102,14 @@ class AutoencoderStage(Stage):
         if self.distorted:
             images[: self.distorted] = distort(images[: self.distorted], stream, tint=0.15).clamp(-1, 1)
         return images, self.model.encode(images).float()
+
+
+def _forgiving_overshoot(output: Tensor, images: Tensor) -> Tensor:
+    """Alpha may pass clear or opaque at no cost, so that it reaches them exactly once it is clamped."""
+    alpha = output[:, 3:].float()
+    wanted = images[:, 3:]
+    beyond = (wanted.abs() > 0.99) & (alpha * wanted > 1)
+    return torch.cat([output[:, :3].float(), torch.where(beyond, wanted, alpha)], 1)
 
 
 def is_aligned(pixels: Tensor) -> bool:

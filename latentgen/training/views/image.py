@@ -5,7 +5,7 @@ from torch import Tensor
 
 from latentgen.networks.patches import area_means
 from latentgen.runtime.device import Stream
-from latentgen.training.augmentation import distort
+from latentgen.training.augmentation import distort, grounded
 from latentgen.training.data import Examples
 from latentgen.training.views.contract import Offer, Situation, Sources, Table, View
 from latentgen.training.views.positions import at_most, some_patches
@@ -100,7 +100,8 @@ class ImageView(View):
     def _features(self, latents: Tensor, stream: Stream) -> list[Tensor]:
         if self.eyes.noise:
             latents = latents + self.eyes.noise * stream.normal(*latents.shape)
-        pictures = distort(self.eyes.decode(latents), stream, self.eyes.size)
+        [pictures] = grounded([self.eyes.decode(latents)], stream)
+        pictures = distort(pictures, stream, self.eyes.size)
         layers = self.eyes.perception(pictures)
         local = [
             some_patches(layers[stride], side, _MOST_FEATURES, stream) for stride, side in _PATCHES.items()
