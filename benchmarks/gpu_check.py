@@ -42,7 +42,9 @@ def replay_equals_eager(case: Case, runtime: Runtime) -> str:
                 weights.append(torch.cat([weight.detach().flatten() for weight in step.trained]))
             moves.append(weights[-1] - weights[2])
 
-        case.run(runtime, visit, graph=graph, progress=notices.append)
+        # The least difference in a stand-in's weights turns the image view's whitening, and so its queries.
+        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+            case.run(runtime, visit, graph=graph, progress=notices.append)
     assert not notices, notices[0].text
     error = max(
         float((replayed - eager).norm() / eager.norm())
