@@ -10,7 +10,6 @@ from scipy.stats import spearmanr
 from benchmarks import options as shared
 from benchmarks.quality.judge import Judge
 from benchmarks.report import table
-from latentgen.api.scoring.advice import read_metrics
 from latentgen.autoencoders import Builtin
 from latentgen.config import Config
 from latentgen.networks.generator import Generator
@@ -22,6 +21,7 @@ from latentgen.training.recipes import Recipe
 from latentgen.training.selection import Selection
 from latentgen.training.stages.contract import Stage
 from latentgen.workdir.dataset import Dataset
+from latentgen.workdir.runs import read_metrics
 
 
 def row(whole: Dataset, judge: Judge, config: Config, examples: int, steps: int | None) -> list[str]:

@@ -46,6 +46,7 @@ MAX_ANIMATION_PIXELS = 1 << 26
 Range = tuple[float, float]
 Optimizer = Literal["gnn", "mlp", "gaussian", "ncf"]
 Recipe = Literal["tuned", "paper"]
+Reference = Literal["test", "all"]
 Alpha = Literal["keep", "white"]
 ImageFormat = Literal["png", "jpg", "webp", "npy"]
 ExportFormat = Literal["safetensors", "onnx", "diffusers"]

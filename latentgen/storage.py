@@ -108,7 +108,7 @@ def pack_tensors(kind: str, header: Header, tensors: Mapping[str, Tensor], *, su
     dense = {
         name: tensor.detach().to("cpu", copy=True, memory_format=layout) for name, tensor in tensors.items()
     }
-    sums = {"checksum": _checksum(dense)} if summed and kind != _UNSUMMED else {}
+    sums = {"checksum": checksum(dense)} if summed and kind != _UNSUMMED else {}
     return safetensors.torch.save(dense, {_KEY: _stamp(kind, header | sums)})
 
 
@@ -131,7 +131,7 @@ def read_tensors(path: Path, kind: str, *, verify: bool = False) -> tuple[Header
         if other := other_kind(path):
             raise InputError(f"{path} is {other}, not a latentgen {kind}.") from error
         raise _damaged(path, kind, error) from error
-    if (recorded := header.pop("checksum", None)) is not None and verify and recorded != _checksum(tensors):
+    if (recorded := header.pop("checksum", None)) is not None and verify and recorded != checksum(tensors):
         raise _damaged(path, kind, "wrong checksum")
     return header, tensors
 
@@ -148,7 +148,7 @@ def kind_of(start: bytes) -> str | None:
     return next((kind for opening, kind in _OTHER_KINDS.items() if re.match(opening, start)), None)
 
 
-def _checksum(tensors: Mapping[str, Tensor]) -> int:
+def checksum(tensors: Mapping[str, Tensor]) -> int:
     total = 0
     for name in sorted(tensors):
         total = zlib.crc32(tensors[name].cpu().contiguous().view(-1).view(torch.uint8).numpy().data, total)

@@ -57,7 +57,7 @@ def test_own_autoencoder_example(root):
 
 
 def test_other_latents_example(root):
-    output = python(root, root / "examples" / "other_latents.py", "800")
+    output = python(root, root / "examples" / "other_latents.py", "1000")
     assert float(re.search(r"\d\.\d+", output)[0]) < 0.3
 
 

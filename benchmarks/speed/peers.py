@@ -55,7 +55,8 @@ def sd_vae(runtime: Runtime, clothes: np.ndarray) -> Iterator[list[str]]:
     )
     images = images.clamp(-1, 1).repeat(1, 3, 1, 1).to(runtime.device)
     plain = hub.fetch("stabilityai/sd-vae-ft-mse", None, None, None).to(runtime.device)
-    ours = runtime.place(Pretrained.wrap(copy.deepcopy(plain), ImageShape(3, side, side)))
+    ours = runtime.place(Pretrained.wrap(copy.deepcopy(plain)))
+    ours.shape = ImageShape(3, side, side)
     with torch.no_grad():
         latents = plain.encode(images).latent_dist.mean
         jobs = {

@@ -10,23 +10,17 @@ from latentgen import tensorboard as events
 from latentgen.api.fitting.equipment import Equipment
 from latentgen.api.fitting.forecast import Planned, forecast
 from latentgen.api.fitting.origin import Origin
+from latentgen.api.fitting.outcome import Outcome
 from latentgen.api.fitting.request import Options, Request
 from latentgen.api.fitting.train import train
 from latentgen.config import Config, Optimizer, Recipe
-from latentgen.evaluation.scores import Copying
+from latentgen.errors import GateMissed
 from latentgen.labels import natural_order
 from latentgen.progress import Notice, Progress, silent
 from latentgen.runtime.device import Runtime
-from latentgen.storage import Header
 from latentgen.training.loop import Trainer
 from latentgen.workdir.folder import PathLike, Workdir
 from latentgen.workdir.runs import Run, mark_latest, matching_runs, open_run
-
-_FALLBACKS = {
-    "gaussian": "a Gaussian fit of the latents",
-    "warm-start": "the warm start",
-    "parent": "the generator that it started from",
-}
 
 
 @dataclass(frozen=True)
@@ -34,7 +28,8 @@ class Fitted:
     """`kept` names the stage whose generator scored best. `trained` is False if the run was already done.
 
     `earlier_steps` are those of the runs that it continued. `left_out` counts the images of each class that
-    was too small to learn. `views` names the features in which the CFs were matched.
+    was too small to learn. `views` names the features in which the CFs were matched. `warnings` say what
+    went less well than it should have.
     """
 
     run: str
@@ -54,6 +49,7 @@ class Fitted:
     next: str
     earlier_steps: int = 0
     views: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
 
 
 def fit(
@@ -82,6 +78,8 @@ def fit(
     `from_` names a finished run or a sampler to start from. Options that are None take that run's values, or
     else the defaults: `gnn`, `tuned`, no classes and seed 0. A `dry_run` returns the plan and writes nothing.
     `all_images` also trains on the test split, which leaves `evaluate` nothing that is held out.
+
+    A run that collapsed, or ended worse than a Gaussian, is saved and then raises `GateMissed`.
     """
     started = time.monotonic()
     work = Workdir(workdir)
@@ -110,8 +108,8 @@ def fit(
         ranks.lead(run.tidy)
         ranks.lead(lambda: mark_latest(work, run))
     training = run.training()
-    _warn(training, math.prod(request.job.shape), progress)
-    return Fitted(
+    outcome = Outcome.of(run, math.prod(request.job.shape))
+    result = Fitted(
         run.name,
         run.path,
         trained,
@@ -120,7 +118,11 @@ def fit(
         classes=sorted(request.dataset.classes(), key=natural_order),
         left_out=request.dataset.left_out,
         next=work.command("sample -n 64" if work.settings().autoencoder else "sample -n 64 --latents"),
+        warnings=outcome.warnings,
     )
+    if outcome.failure:
+        raise GateMissed(outcome.failure, result)
+    return result
 
 
 def _feasible(
@@ -150,17 +152,3 @@ def _train(request: Request, run: Run, equipment: Equipment, progress: Progress,
     ranks = request.runtime.ranks
     ranks.lead(lambda: run.save_learned(request.dataset.train, list(request.dataset.classes()), parent))
     ranks.lead(lambda: storage.write_bytes(run.generator_file, sampler.to_bytes()))
-
-
-def _warn(training: Header, dimensions: int, progress: Progress) -> None:
-    if kept := _FALLBACKS.get(training["kept"]):
-        advice = "later training scored worse on held-out latents, or came too near the training set"
-        progress(Notice(f"Kept {kept}: {advice}. More images or more time would help."))
-    if Copying(training["novelty"], training["copy_rate"]).violation(dimensions):
-        progress(
-            Notice(
-                "Even the safest generator's samples are nearer to the training set than unseen data is "
-                f"(novelty {training['novelty']:.2f}, copy rate {training['copy_rate']:.1%}). "
-                "Look at them before you share them."
-            )
-        )

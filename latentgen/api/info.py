@@ -88,6 +88,7 @@ def _run_info(run: Run) -> Header:
         "finished": run.finished,
         "conditional": "labels" in request,
         "from": origin,
+        "score": run.last_score(),
         **details,
     }
 

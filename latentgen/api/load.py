@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from latentgen.autoencoders import Sealed
+from latentgen.autoencoders import Autoencoder, Sealed
 from latentgen.errors import InputError
 from latentgen.runtime.device import Runtime
 from latentgen.sampling.location import file_in, located
@@ -48,10 +48,17 @@ def from_workdir(work: Workdir, name: str | None, runtime: Runtime) -> Sampler:
 
 
 def with_code(sampler: Sampler, spec: str | None, *, remembered: bool) -> Sampler:
-    """Build a local decoder with the callable `spec`, or with the one that is `remembered` for it."""
-    if isinstance(sealed := sampler.decoder, Sealed):
-        opened = trusted_code.unseal(sealed, spec) if remembered else sealed.opened(spec) if spec else sealed
-        sampler.decoder = sampler.runtime.place(opened)
-    elif spec:
-        raise InputError("This sampler needs no code of yours to decode. Drop --autoencoder.")
+    decoder = built(sampler.decoder, spec, remembered=remembered)
+    sampler.decoder = decoder and sampler.runtime.place(decoder)
     return sampler
+
+
+def built(decoder: Autoencoder | None, spec: str | None, *, remembered: bool) -> Autoencoder | None:
+    """Build a local decoder with the callable `spec`, or with the one that is `remembered` for it."""
+    if isinstance(decoder, Sealed):
+        if remembered:
+            return trusted_code.unseal(decoder, spec)
+        return decoder.opened(spec) if spec else decoder
+    if spec:
+        raise InputError("This sampler needs no code of yours to decode. Drop --autoencoder.")
+    return decoder

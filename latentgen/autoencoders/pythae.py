@@ -65,7 +65,11 @@ def load(folder: Path, *, grey: bool) -> Pythae:
         saved = json.loads((folder / _CONFIG).read_bytes())
         kind = saved["name"].removesuffix("Config").rstrip("_")
         channels, height, width = (1, *map(int, saved["input_dim"]))[-3:]
-        config = {"latent_size": int(saved["latent_dim"]), "channels": channels, "pixels": [(0, 1)] * 2}
+        config: Header = {
+            "latent_size": int(saved["latent_dim"]),
+            "channels": channels,
+            "pixels": [(0, 1)] * 2,
+        }
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"{folder / _CONFIG} does not describe a model of images. {own_code}") from error
     if kind in _INDIRECT or channels not in (1, 3):

@@ -10,6 +10,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, serialization
 
+from latentgen.autoencoders.torchscript import is_torchscript, read_torchscript
 from latentgen.errors import InputError
 from latentgen.storage import TORCH_FILE, other_kind
 
@@ -57,6 +58,8 @@ class _InertMapping:
 
 def _unpickle(path: Path) -> object:
     """torch's unpickler for weights, with stand-ins for the callbacks and settings that trainers save."""
+    if is_torchscript(path):
+        return read_torchscript(path)
     named = serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
     stand_ins: list[Any] = [
         (_InertMapping if name.lower().endswith("dict") else _Inert, name) for name in named

@@ -8,18 +8,33 @@ from typer import Option
 
 from latentgen.cli import options
 from latentgen.cli.session import run
-from latentgen.config import DEFAULT_FEATURES
+from latentgen.config import DEFAULT_FEATURES, Reference
 from latentgen.evaluation.tables import remarks, score_table
 
 if TYPE_CHECKING:
-    from latentgen.api.evaluate import Evaluated
+    from latentgen.api.scoring.result import Evaluated
 
 
 def evaluate(
     n: Annotated[
         int | None,
-        Option("-n", metavar="N", help="Compare at most this many images. [default: 1,000; 10,000 on CUDA]"),
+        Option(
+            "-n",
+            metavar="N",
+            help="Score at most this many samples. [default: 1,000; 10,000 on CUDA; 50,000 against all]",
+        ),
     ] = None,
+    name: Annotated[
+        list[str] | None,
+        Option(metavar="RUN", help="The run to score. Repeat it to compare runs. [default: the latest]"),
+    ] = None,
+    images: Annotated[
+        list[Path] | None,
+        Option(metavar="DIR", help="Score these samples from another tool. It can be repeated too."),
+    ] = None,
+    reference: Annotated[
+        Reference, Option(help="Compare with the held-out test images, or with all images as papers do.")
+    ] = "test",
     output: Annotated[
         Path | None,
         Option(
@@ -27,8 +42,11 @@ def evaluate(
         ),
     ] = None,
     features: Annotated[
-        str, Option(metavar="NAME", help="dinov2, a timm model's name, or inception for FID.")
+        str, Option(metavar="NAME", help="dinov2, dinov2-large, inception for FID, or a timm model's name.")
     ] = DEFAULT_FEATURES,
+    feature_weights: Annotated[
+        Path | None, Option(metavar="FILE", help="Inception's or DINOv2's weights, in place of the download.")
+    ] = None,
     max_fd: Annotated[float | None, Option(metavar="X", help="Exit with 3 if FD is higher.")] = None,
     min_recall: Annotated[
         float | None, Option(metavar="SHARE", help="Exit with 3 if recall is lower.")
@@ -36,7 +54,6 @@ def evaluate(
     max_copy_rate: Annotated[
         float | None, Option(metavar="SHARE", help="Exit with 3 if more samples are near-copies, as in 0.03.")
     ] = None,
-    name: options.RunName = None,
     autoencoder: options.Code = None,
     overwrite: options.Overwrite = False,
     workdir: options.Workdir = None,
@@ -48,20 +65,20 @@ def evaluate(
     quiet: options.Quiet = False,
     debug: options.Debug = False,
 ) -> None:
-    """Score the generator against held-out images, and write a report."""
+    """Score samples against real images, say what limits them, and write a report."""
     run("evaluate", _describe, **locals())
 
 
 def _describe(result: "Evaluated") -> Iterator[str]:
-    reference = f"{'held-out' if result.held_out else 'test'} {result.reference}"
-    yield f"{result.count:,} of each against {reference}, in {result.features} features:"
+    yield f"{result.protocol}:"
     rows = score_table(result)
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     for title, *cells in rows:
         yield "  ".join([title.ljust(first), *map(str.rjust, cells, widths)])
     yield from remarks(result)
     yield result.verdict
-    yield f"This would help: {result.next}"
+    if result.next:
+        yield f"This would help: {result.next}"
     yield f"Report: {result.report}" + (
         "" if result.features == "latent" else " (it contains training images)"
     )

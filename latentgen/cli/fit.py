@@ -67,6 +67,7 @@ def _describe(result: "Fitted") -> Iterator[str]:
     else:
         yield f"{result.run} is already trained with these settings and latents."
     yield f"Novelty {result.novelty:.2f}, copy rate {result.copy_rate:.1%} (unseen real data: 1.00, 1%)."
+    yield from (f"Warning: {warning}" for warning in result.warnings)
     if result.classes:
         yield f"Classes for --class: {listing(result.classes)}."
     yield f"Next: {result.next}"

@@ -9,6 +9,7 @@ from typer import Argument
 from latentgen.cli import options
 from latentgen.cli.display import dimensions
 from latentgen.cli.session import run
+from latentgen.evaluation.tables import number
 from latentgen.progress import listing
 
 if TYPE_CHECKING:
@@ -43,12 +44,17 @@ def _describe(result: "WorkdirInfo | SamplerInfo") -> Iterator[str]:
     rows["Classes"] = listing(result.classes)
     if result.kind == "workdir":
         for entry in result.runs:
-            rows[f"Run {entry['name']}"] = _training(entry) + (
-                " (latest)" if entry["name"] == result.latest else ""
-            )
+            latest = " (latest)" if entry["name"] == result.latest else ""
+            rows[f"Run {entry['name']}"] = _training(entry) + latest
+            rows[f"Score of {entry['name']}"] = entry["score"] and _score(entry["score"])
     rows["Next"] = result.next
-    width = max(map(len, rows))
-    yield from (f"{label:<{width}}  {value}" for label, value in rows.items() if value)
+    shown = {label: value for label, value in rows.items() if value}
+    width = max(map(len, shown))
+    yield from (f"{label:<{width}}  {value}" for label, value in shown.items())
+
+
+def _score(score: dict[str, Any]) -> str:
+    return f"{number(score['fd'])}, recall {score['recall']:.2f} ({score['protocol']})"
 
 
 def _training(run: dict[str, Any]) -> str:

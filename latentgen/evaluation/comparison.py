@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from latentgen.cf import GaussianQueries
+from latentgen.evaluation.moments import Moments
 from latentgen.evaluation.scores import Copying, Overlap, frechet_distance, kernel_distance
 
 RADII = (0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0)
@@ -17,10 +18,13 @@ _STANDARD_ERRORS = 2.4  # Student's t at 95%, for those groups.
 
 @dataclass(frozen=True)
 class Scores:
-    """`fd` is the usual estimate, which small sets inflate. `fd_interval` is for unlimited ones."""
+    """`fd` is the usual estimate, which small sets inflate. `fd_interval` is for unlimited ones.
+
+    It is None for a comparison with the whole set, which leaves no other real images to gauge the bias by.
+    """
 
     fd: float
-    fd_interval: tuple[float, float]
+    fd_interval: tuple[float, float] | None
     kernel_distance: float
     precision: float
     recall: float
@@ -32,15 +36,33 @@ class Scores:
 
 def compare(features: Tensor, reference: Tensor, unseen: Tensor, copying: Copying) -> Scores:
     """`unseen` holds the features of other real images, whose FD from the `reference` is all bias."""
-    fd, overlap = frechet_distance(features, reference), Overlap.measure(features, reference)
+    fd = frechet_distance(features, reference)
     # The bias is never negative, and is largest when the two distributions are alike.
     wider = float(features.var(0).sum() / unseen.var(0).sum().clamp(min=1e-30))
     bias = frechet_distance(unseen, reference) * max(1, wider)
     error, bias_error = _jackknife(features, reference), _jackknife(unseen, reference)
     least = fd - bias - _STANDARD_ERRORS * math.hypot(error, bias_error)
+    return _scores(fd, (max(0.0, least), fd + _STANDARD_ERRORS * error), features, reference, copying)
+
+
+def compare_whole(samples: Moments, reference: Moments, copying: Copying) -> Scores:
+    """FD is of all the rows. The scores that compare pairs of images use as many kept ones of each set."""
+    count = min(len(samples.sample), len(reference.sample))
+    fd = samples.frechet_distance(reference)
+    first, second = (
+        rows[torch.linspace(0, len(rows) - 1, count).round().long()]
+        for rows in (samples.sample, reference.sample)
+    )
+    return _scores(fd, None, first, second, copying)
+
+
+def _scores(
+    fd: float, interval: tuple[float, float] | None, features: Tensor, reference: Tensor, copying: Copying
+) -> Scores:
+    overlap = Overlap.measure(features, reference)
     return Scores(
         fd=fd,
-        fd_interval=(max(0.0, least), fd + _STANDARD_ERRORS * error),
+        fd_interval=interval,
         kernel_distance=kernel_distance(features, reference),
         **{name: float(values.mean()) for name, values in vars(overlap).items()},
         **vars(copying),

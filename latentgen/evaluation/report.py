@@ -20,30 +20,42 @@ from latentgen.images.sheets import image_bytes
 
 
 @dataclass(frozen=True)
-class Pictures:
-    """Images as uint8 (H, W, C). `nearest` pairs a sample with a training image and that image's name."""
+class Gallery:
+    """One entry's `samples`, each with its class. `nearest` has a sample, a training image and its name."""
 
-    samples: Sequence[tuple[np.ndarray, str | None]] = field(default_factory=list)
+    name: str
+    samples: Sequence[tuple[np.ndarray, str | None]]
+    nearest: Sequence[tuple[np.ndarray, np.ndarray, str]]
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """Images as uint8 (H, W, C). `reconstructions` pairs real images with their decoded latents."""
+
+    galleries: Sequence[Gallery] = field(default_factory=list)
     reconstructions: Sequence[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
-    nearest: Sequence[tuple[np.ndarray, np.ndarray, str]] = field(default_factory=list)
 
 
 def render(
-    result: Any, pictures: Pictures, metrics: Sequence[Mapping[str, Any]], gaps: Mapping[str, list[float]]
+    result: Any,
+    pictures: Pictures,
+    logs: Mapping[str, Sequence[Mapping[str, Any]]],
+    gaps: Sequence[tuple[str, list[float]]],
 ) -> bytes:
+    """`logs` has each run's training metrics, and `gaps` each set's CF gap at the `RADII`."""
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     environment.filters["png"] = _data_url
     template = environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
-    lines = {name: list(zip(RADII, values, strict=True)) for name, values in gaps.items()}
+    lines = {name: list(zip(RADII, values, strict=True)) for name, values in gaps}
     page = template.render(
-        features=_without_folders(shlex.quote(result.features)),
-        command=_without_folders(result.next),
+        title=", ".join(entry.name for entry in result.entries),
+        command=_without_folders(result.next or ""),
         result=result,
         scores=score_table(result),
         remarks=remarks(result),
-        classes=class_table(result),
+        classes={entry.name: class_table(entry) for entry in result.entries if entry.classes},
         pictures=pictures,
-        curves=list(_curves(metrics)),
+        curves={name: list(_curves(metrics)) for name, metrics in logs.items()},
         gap=chart("CF gap from the held-out latents", "query radius", lines),
     )
     return page.encode(errors="replace")

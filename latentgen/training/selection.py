@@ -49,7 +49,9 @@ class Selection(nn.Module):
         self.labels = splits[0].labels
         self.references = [self._tables(split, "reference") for split in splits]
         self.copies = CopyCheck(data)
-        self.consider(generator, "gaussian")
+        self.real_variance = float(splits[1].latents.flatten(1).var(0).sum())
+        self.gaussian_score = math.nan
+        self.gaussian_score = self.consider(generator, "gaussian")["validation_score"]
 
     @property
     def score(self) -> float:
@@ -66,6 +68,7 @@ class Selection(nn.Module):
 
     @torch.no_grad()
     def consider(self, generator: Generator, origin: str) -> dict[str, float]:
+        """Keep it if it is the best so far, and return its figures. A `spread` of 1 is the real latents'."""
         samples = self.draw(generator, self.count, self.labels)
         tables = self._tables(Examples(samples, self.labels), "samples")
         pairs = (pair for reference in self.references for pair in zip(tables, reference, strict=True))
@@ -77,7 +80,13 @@ class Selection(nn.Module):
             self.best.load_state_dict(generator.state_dict())
             record = [score, copying.novelty, copying.copy_rate, _ORIGINS.index(origin), min(least, score)]
             self.record.copy_(torch.tensor(record, dtype=torch.float64))
-        return {"validation_score": score, "novelty": copying.novelty, "copy_rate": copying.copy_rate}
+        spread = (float(samples.flatten(1).float().var(0).sum()) / max(self.real_variance, 1e-30)) ** 0.5
+        return {
+            "validation_score": score,
+            "gaussian_score": self.gaussian_score,
+            "spread": spread,
+            **vars(copying),
+        }
 
     @torch.no_grad()
     def draw(self, generator: Generator, count: int, labels: Tensor | None) -> Tensor:

@@ -1,5 +1,6 @@
 """Named training runs in a work folder: what each holds, and which one a request means."""
 
+import json
 import re
 import shutil
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ from latentgen.workdir.folder import Workdir
 DEFAULTS = {"recipe": "tuned", "optimizer": "gnn", "seed": 0, "steps": None}
 _LATEST = ".latest.json"
 _LEARNED = "training set"
+_SCORE = "score"
 # The stages that come before any query, and the tables that only the queries read.
 _SHARED_STAGES = ("denoiser", "stand-in", "warm-start")
 _QUERY_TABLES = ("cf", "ncf")
@@ -40,7 +42,7 @@ class Learned:
 
 
 class Run:
-    """A folder under `runs`. It is finished once it holds a generator, and never changes after that."""
+    """A folder under `runs`. It is finished once it holds a generator, which never changes after that."""
 
     def __init__(self, work: Workdir, name: str) -> None:
         self.name = name
@@ -49,6 +51,7 @@ class Run:
         self.request_file = self.path / "run.json"
         self.metrics_file = self.path / "metrics.jsonl"
         self._learned_file = self.path / "training-set.safetensors"
+        self._score_file = self.path / "score.json"
 
     @property
     def finished(self) -> bool:
@@ -95,6 +98,20 @@ class Run:
         """The figures of a finished run."""
         return storage.read_tensors(self.generator_file, sampler.KIND)[0]["training"]
 
+    def holds_out(self) -> bool:
+        """Whether it left the test split alone."""
+        return "all_images" not in self.request()
+
+    def last_score(self) -> Header | None:
+        """What `eval` last found, and by which protocol."""
+        with suppress(OSError, InputError):
+            return storage.read_json(self._score_file, _SCORE)
+        return None
+
+    def save_score(self, score: Header) -> None:
+        with suppress(OSError):  # `eval` also works in a read-only work folder.
+            storage.write_json(self._score_file, _SCORE, score)
+
     def learned(self) -> Learned | None:
         if not self._learned_file.exists():
             return None
@@ -112,6 +129,16 @@ class Run:
             if (path := self.checkpoint_file(stage)).exists():
                 path.replace(self.path / path.name)
         shutil.rmtree(self.checkpoint_file("").parent, ignore_errors=True)
+
+
+def read_metrics(folder: Path) -> list[Header]:
+    """The whole lines of a training log. A kill or a full disk can cut the last one."""
+    records = []
+    path = folder / "metrics.jsonl"
+    for line in path.read_bytes().splitlines() if path.exists() else ():
+        with suppress(ValueError):
+            records.append(json.loads(line))
+    return [record for record in records if isinstance(record, dict) and {"stage", "step"} <= record.keys()]
 
 
 def run_settings(config: Config) -> Header:

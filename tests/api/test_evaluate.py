@@ -8,11 +8,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import latentgen
 from latentgen import GateMissed, InputError, storage
+from latentgen.api.scoring import subjects, whole
+from latentgen.evaluation.scores import frechet_distance
 from latentgen.networks.generator import Generator
-from latentgen.progress import Advance
+from latentgen.progress import Advance, Notice
 from latentgen.workdir.folder import Workdir
 
 
@@ -108,3 +111,79 @@ def test_a_sampler_that_drops_half_the_classes_fails_the_recall_gate(small):
 def test_a_percentage_is_not_taken_for_a_share():
     with pytest.raises(InputError, match=r"Write 3% as 0\.03"):
         latentgen.evaluate(max_copy_rate=3)
+
+
+def rings(count=1500):
+    """A work folder of latents that lie on two rings."""
+    random = np.random.default_rng(0)
+    angles = random.uniform(0, 2 * np.pi, (count, 2))
+    np.save("z.npy", np.hstack([np.cos(angles), np.sin(angles)]) + 0.05 * random.normal(size=(count, 4)))
+    latentgen.encode(latents="z.npy")
+
+
+def test_the_whole_set_protocol_scores_as_many_samples_as_were_asked_for(small, monkeypatch):
+    rings()
+    latentgen.fit(steps=20, config=small)
+    monkeypatch.setattr(subjects, "_CHUNK_BLOCKS", 4)
+    monkeypatch.setattr(whole, "_PAIRED", 500)
+    result = latentgen.evaluate(3001, reference="all", seed=5)
+    everything = torch.from_numpy(np.load("z.npy"))
+    expected = frechet_distance(latentgen.load("latentgen-work").latents(3001, 5), everything)
+    assert result.fd == pytest.approx(expected, rel=1e-4)
+    assert (result.count, result.reference_count, result.held_out, result.mixture) == (
+        3001,
+        1500,
+        False,
+        None,
+    )
+    assert result.protocol == "FD of 3,001 samples against all 1,500 latents, with no decoder"
+    assert latentgen.info().runs[0]["score"]["protocol"] == result.protocol
+    events = []
+    assert latentgen.evaluate(3001, progress=events.append).count < 200
+    assert any("--reference all" in event.text for event in events if isinstance(event, Notice))
+
+
+def test_runs_and_other_tools_images_share_one_table(trained, small, features, clothes):
+    latentgen.fit(steps=3, config=small, name="brief")
+    written = latentgen.sample(32, "<i>theirs", name="run-1").path
+    np.save("real.npy", clothes[1000:1100])
+    words = "eval --name run-1 --name brief --images <i>theirs --images real.npy --json --features"
+    done = subprocess.run([sys.executable, "-m", "latentgen", *words.split(), features], capture_output=True)
+    result = json.loads(done.stdout)
+    ours, brief, theirs, real = result["entries"]
+    assert [entry["name"] for entry in result["entries"]] == ["run-1", "brief", "<i>theirs", "real.npy"]
+    assert (result["count"], result["name"], result["next"]) == (32, "real.npy", None)
+    assert theirs["fd"] == pytest.approx(ours["fd"], rel=1e-3)  # They are the same pictures.
+    assert real["fd"] < min(ours["fd"], brief["fd"])
+    page = Page(Path(result["report"]))
+    assert "i" not in page.tags
+    assert all(f"Samples of {name}" in page.text for name in ("run-1", "brief", "<i>theirs"))
+    assert [run["score"]["fd"] for run in latentgen.info().runs] == [brief["fd"], ours["fd"]]
+
+    (written / "cut.png").write_bytes((written / "000000.png").read_bytes()[:60])
+    for path in written.glob("0*"):
+        Image.fromarray(np.asarray(Image.open(path))).save(path)
+    with pytest.raises(InputError, match=r"cannot read .*cut\.png"):
+        latentgen.evaluate(images=written, features=features)
+
+
+def test_images_need_no_run_and_their_copies_of_training_images_are_found(encoded, features, clothes):
+    np.save("copies.npy", np.concatenate([clothes[:20]] * 2))
+    with pytest.raises(GateMissed, match="copy rate") as missed:
+        latentgen.evaluate(images="copies.npy", features=features, max_copy_rate=0.5)
+    assert (missed.value.result.count, missed.value.result.run) == (40, None)
+
+
+def test_a_loss_to_the_mixture_is_said_first(small):
+    rings()
+    latentgen.fit(steps=20, config=small, recipe="paper")
+
+    def narrow(header, tensors):
+        tensors["normaliser.scale"] *= 0.7
+        return tensors
+
+    edit_generator(narrow)
+    result = latentgen.evaluate()
+    assert result.verdict.startswith("run-1 loses to a plain Gaussian mixture")
+    assert (result.beats_mixture, result.limit) == (False, "recipe")
+    assert result.next == "latentgen fit --from run-1 --recipe tuned --optimizer gnn --steps 1500"

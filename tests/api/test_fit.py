@@ -1,6 +1,9 @@
 import json
 import signal
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +14,7 @@ from latentgen import InputError, LatentgenError
 from latentgen.config import NetworkConfig
 from latentgen.progress import Advance
 from latentgen.runtime.device import Runtime
+from latentgen.training.stages.match import MatchStage
 from latentgen.workdir.dataset import Dataset
 from latentgen.workdir.folder import Workdir
 
@@ -197,3 +201,20 @@ def test_metrics_reach_tensorboard(encoded, fit):
     assert [event.value for event in logged] == pytest.approx(
         [r["loss"] for r in log(result) if r["stage"] == "denoiser"]
     )
+
+
+def test_a_run_that_ends_worse_than_a_gaussian_is_saved_and_exits_with_3(encoded):
+    rates = "".join(f"[{stage}]\nlearning_rate = 1\n" for stage in ("denoiser", "warm_start", "match"))
+    Path("wild.toml").write_text(rates + "[network]\nwidth = 32\nbatch = 64\n")
+    words = ["fit", "--steps", "90", "--optimizer", "gaussian", "--config", "wild.toml", "--quiet", "--json"]
+    done = subprocess.run([sys.executable, "-m", "latentgen", *words], capture_output=True, text=True)
+    assert (done.returncode, json.loads(done.stdout)["kept"]) == (3, "gaussian")
+    assert "run-1 failed" in done.stderr
+    assert latentgen.load(encoded).sample(2).isfinite().all()
+
+
+def test_a_last_stage_that_collapses_is_named_and_the_warm_start_is_kept(encoded, small, monkeypatch):
+    monkeypatch.setattr(MatchStage, "conclude", lambda stage, step: stage.average.root.zero_())
+    result = latentgen.fit(steps=30, config=small, optimizer="gaussian")
+    assert result.kept == "warm-start"
+    assert result.warnings[0].startswith("Kept the warm start: training collapsed")

@@ -34,7 +34,7 @@ def said(job, *arguments, **options):
 
 
 def test_white_shapes_keep_their_transparency_to_the_end(clothes, small):
-    done = latentgen.encode(silhouettes(clothes), steps=250, config=small)
+    done = latentgen.encode(silhouettes(clothes), steps=400, config=small)
     assert (done.image_shape.channels, done.duplicates) == (4, 0)
     latentgen.fit(steps=60, config=small, optimizer="mlp")
     images = latentgen.load(latentgen.export().path).sample(16)

@@ -19,7 +19,8 @@ def test_a_wide_model_gives_the_same_images_for_less_arithmetic(precision, error
     blocks = {"down_block_types": ["DownEncoderBlock2D"] * 2, "up_block_types": ["UpDecoderBlock2D"] * 2}
     model = AutoencoderKL(block_out_channels=[128, 128], **blocks).eval().requires_grad_(False)
     runtime, latents = Runtime.choose("cpu", precision), torch.randn(1, 4, 9, 11)
-    wrapped = runtime.place(Pretrained.wrap(model, ImageShape(3, 18, 22)))
+    wrapped = runtime.place(Pretrained.wrap(model))
+    wrapped.shape = ImageShape(3, 18, 22)
     for _ in range(2):
         exact, plain = counted(lambda: (model.decode(latents).sample / 2 + 0.5).clamp(0, 1))
         autoencoders.decode(wrapped, latents, runtime)

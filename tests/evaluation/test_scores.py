@@ -3,6 +3,7 @@ import torch
 
 from latentgen.evaluation import scores
 from latentgen.evaluation.comparison import compare
+from latentgen.evaluation.moments import Moments
 
 
 def test_frechet_distance_of_two_gaussians():
@@ -76,3 +77,16 @@ def test_the_interval_holds_the_true_distance_where_the_estimate_is_biased(count
     assert sum(each.fd for each in found) / 20 > truth + 1
     assert sum(each.fd_interval[0] <= truth <= each.fd_interval[1] for each in found) >= 19
     assert count < 400 or all(each.fd_interval[0] > truth / 2 for each in found)
+
+
+@pytest.mark.parametrize("count", [20, 3000])
+def test_moments_gathered_in_blocks_give_the_frechet_distance_of_the_rows(count):
+    sets = torch.randn(count, 48) + 1000, torch.randn(2 * count, 48) @ torch.randn(48, 48) + 1000
+    gathered = Moments(), Moments()
+    for moments, rows in zip(gathered, sets, strict=True):
+        for block in rows.split(7):
+            moments.add(block, torch.arange(len(block)) == 0)
+    assert gathered[0].frechet_distance(gathered[1]) == pytest.approx(
+        scores.frechet_distance(*sets), rel=1e-6
+    )
+    assert torch.equal(gathered[0].sample, sets[0][::7])

@@ -189,7 +189,7 @@ class Writer:
                 path.unlink()
             return None
         pairs = (
-            (layout and layout.name(index), self.draws.name(index))
+            (layout.name(index) if layout else None, self.draws.name(index))
             for index in range(count)
             if index < self.n or (layout and (self.folder / layout.name(index)).exists())
         )

@@ -1,83 +1,125 @@
-"""What limits a generator's quality, and the command that would help."""
+"""What limits a generator's quality, and the command that would help.
 
-import json
+docs/benchmarks.md shows what each piece of advice gained when it was followed.
+"""
+
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
-from typing import Literal
+from dataclasses import dataclass
 
+from latentgen.api.scoring.inputs import Judging
+from latentgen.api.scoring.result import Entry, Limit
+from latentgen.api.scoring.subjects import Generated, Subject
+from latentgen.autoencoders import TRAINED_HERE
 from latentgen.config import MAX_SIDE
 from latentgen.evaluation.comparison import Scores
 from latentgen.evaluation.scores import MAX_COPY_RATE
-from latentgen.sampling.sampler import Sampler
-from latentgen.storage import Header
-from latentgen.workdir.folder import Workdir
+from latentgen.evaluation.tables import number
+from latentgen.progress import listing
 from latentgen.workdir.hints import fit_from
-from latentgen.workdir.runs import Run
+from latentgen.workdir.runs import Run, read_metrics
 
-Limit = Literal["autoencoder", "time", "data"]
-_SMALL_SET, _OVERFITTED, _MORE = 5000, 1.005, 4
-
-
-def read_metrics(folder: Path) -> list[Header]:
-    """The log's whole lines. A kill or a full disk can cut the last one."""
-    records, path = [], folder / "metrics.jsonl"
-    for line in path.read_bytes().splitlines() if path.exists() else ():
-        with suppress(ValueError):
-            records.append(json.loads(line))
-    return [record for record in records if isinstance(record, dict) and {"stage", "step"} <= record.keys()]
+_OVERFITTED = 1.005
+# The advice for more time is to add this many times what has been spent.
+_MORE = 3
+_LEAST_STEPS = 500
 
 
-def verdict(
-    work: Workdir, run: Run, sampler: Sampler, scores: Scores, decoded: Scores | None, real: Scores
+@dataclass(frozen=True)
+class Yardsticks:
+    """The scores of `count` images from each of three sets, against as many test images."""
+
+    mixture: Scores
+    reconstructions: Scores | None
+    real: Scores
+    count: int
+
+
+@dataclass(frozen=True)
+class Advice:
+    beats_mixture: bool
+    limit: Limit | None
+    verdict: str
+    next: str | None
+
+
+def advise(judging: Judging, subject: Subject, scores: Scores, beside: Yardsticks) -> Advice:
+    beats = scores.fd < beside.mixture.fd
+    sentences = []
+    if not beats:
+        figures = f"FD {number(scores.fd)} against {number(beside.mixture.fd)} on {beside.count:,} samples"
+        sentences.append(f"{subject.name} loses to a plain Gaussian mixture: {figures}.")
+    if not isinstance(subject, Generated):
+        return Advice(beats, None, " ".join(sentences) or f"{subject.name} beats a Gaussian mixture.", None)
+    limit, sentence, command = _limit(judging, subject, scores, beside, beats=beats)
+    return Advice(beats, limit, " ".join([*sentences, sentence]), command)
+
+
+def overall(entries: Sequence[Entry], best: Entry) -> str:
+    """The verdict on several entries: which lose to the mixture, which is best, and what limits that one."""
+    if len(entries) == 1:
+        return best.verdict
+    losers = [entry.name for entry in entries if not entry.beats_mixture]
+    lost = [f"A plain Gaussian mixture beats {listing(losers)}."] if losers else []
+    return " ".join([*lost, f"{best.name} has the lowest distance.", best.verdict])
+
+
+def _limit(
+    judging: Judging, subject: Generated, scores: Scores, beside: Yardsticks, *, beats: bool
 ) -> tuple[Limit, str, str]:
-    """The limit, a sentence about it, and a command."""
-    examples = work.cache().counts()["train"]
-    more_data = work.encode_command()
-    if scores.copy_rate > max(2 * MAX_COPY_RATE, 2 * real.copy_rate):
-        copied = f"{scores.copy_rate:.0%} of the samples are near-copies of training images"
-        return (
-            "data",
-            f"The amount of data limits quality: {copied}, so add more and encode again.",
-            more_data,
-        )
-    if decoded and decoded.fd - real.fd > max(0, scores.fd - decoded.fd):
-        share = min(1, (decoded.fd - real.fd) / max(scores.fd - real.fd, 1e-30))
-        sentence = f"The autoencoder limits quality: reconstructions alone have {share:.0%} of the error."
-        return (
-            "autoencoder",
-            sentence,
-            work.encode_command(_better(work, sampler) | {"workdir": f"{work.path}-2"}),
-        )
+    work = judging.work
+    run = subject.run
     request = run.request()
-    whole_budget = not (request["steps"] or request["time_limit"])
-    if _overfitted(read_metrics(run.path)) or (whole_budget and examples < _SMALL_SET):
-        taught = f"{examples:,} training examples have little more to teach"
-        return (
-            "data",
-            f"The amount of data limits quality: {taught}, so add more and encode again.",
-            more_data,
+    training = subject.sampler.training
+    real = beside.real
+    if scores.copy_rate > max(2 * MAX_COPY_RATE, 2 * real.copy_rate):
+        return _more_data(
+            judging, f"{scores.copy_rate:.0%} of the samples are near-copies of training images"
         )
-    done = sampler.training["steps"] + sampler.training.get("earlier_steps", 0)
-    return (
-        "time",
-        "Training time limits quality: the generator has not overfitted yet.",
-        fit_from(work, run, {"steps": (_MORE - 1) * max(500, done)}),
-    )
+    if not beats and (request["recipe"] == "paper" or request["optimizer"] == "gaussian"):
+        changes = {"recipe": "tuned", "optimizer": "gnn", **_longer(run, training)}
+        sentence = "The training method limits quality: the default one learns far more in the same time."
+        return "recipe", sentence, fit_from(work, run, changes)
+    decoded = beside.reconstructions
+    share = min(1, (decoded.fd - real.fd) / max(scores.fd - real.fd, 1e-30)) if decoded else 0
+    # A generator that loses to the mixture has more to gain, unless both are close to the reconstructions.
+    if share > (0.5 if beats else 0.8):
+        sentence = f"The autoencoder limits quality: reconstructions alone have {share:.0%} of the error."
+        return "autoencoder", sentence, _better_autoencoder(judging)
+    # With the image view, the last stage goes on gaining long after the first has stopped.
+    if training["kept"] == "parent" or ("image" not in training.get("views", ()) and _overfitted(run)):
+        examples = judging.cache.counts()["train"]
+        return _more_data(judging, f"{examples:,} training examples have little more to teach")
+    sentence = "Training time limits quality: the generator has more to learn from these images."
+    return "time", sentence, fit_from(work, run, _longer(run, training))
 
 
-def _better(work: Workdir, sampler: Sampler) -> dict[str, object]:
-    """Options for a better autoencoder."""
-    if log := read_metrics(work.autoencoder_training):
-        return {"steps": _MORE * max(500, log[-1]["step"])}
-    decoder = sampler.required_decoder()
+def _more_data(judging: Judging, reason: str) -> tuple[Limit, str, str]:
+    sentence = f"The amount of data limits quality: {reason}, so add more and encode again."
+    return "data", sentence, judging.work.encode_command()
+
+
+def _longer(run: Run, training: dict[str, int]) -> dict[str, object]:
+    done = training["steps"] + training.get("earlier_steps", 0)
+    return {"steps": _MORE * max(_LEAST_STEPS, done)}
+
+
+def _better_autoencoder(judging: Judging) -> str:
+    """Tuning a decoder keeps the cache and the runs, but helps much only once."""
+    work = judging.work
+    decoder = judging.decoder
+    assert decoder
+    if decoder.family in TRAINED_HERE and not work.tuned_decoder.exists():
+        return work.encode_command({"tune-decoder": True})
+    elsewhere = {"workdir": f"{work.path}-2"}
     if decoder.family == "diffusers" and 2 * max(decoder.shape.size) <= MAX_SIDE:
-        return {"size": f"{2 * decoder.shape.width}x{2 * decoder.shape.height}"}
+        return work.encode_command(
+            {"size": f"{2 * decoder.shape.width}x{2 * decoder.shape.height}"} | elsewhere
+        )
     files = ("weights", "encoder-weights", "decoder-weights")
-    own = ("size", "revision", "subfolder", "variant", "pixel-range", *files)
-    return {**dict.fromkeys(own), "autoencoder": "stabilityai/sd-vae-ft-mse"}
+    own = ("size", "alpha", "revision", "subfolder", "variant", "pixel-range", *files)
+    return work.encode_command({**dict.fromkeys(own), "autoencoder": "stabilityai/sd-vae-ft-mse"} | elsewhere)
 
 
-def _overfitted(metrics: Sequence[Header]) -> bool:
-    losses = [record["validation_loss"] for record in metrics if "validation_loss" in record]
+def _overfitted(run: Run) -> bool:
+    losses = [record["validation_loss"] for record in read_metrics(run.path) if "validation_loss" in record]
     return bool(losses) and losses[-1] > _OVERFITTED * min(losses)

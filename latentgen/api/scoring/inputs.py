@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentgen import storage
+from latentgen import autoencoders, storage
 from latentgen.api.encoding.source import stored_images
 from latentgen.errors import InputError
 from latentgen.evaluation.features import Features
@@ -19,21 +19,32 @@ from latentgen.evaluation.scores import nearest
 from latentgen.images.pixels import to_bytes
 from latentgen.images.reader import Reader
 from latentgen.progress import Advance, Progress
-from latentgen.sampling.sampler import Sampler
+from latentgen.runtime.device import Runtime
 from latentgen.workdir.cache import Cache
 from latentgen.workdir.folder import Workdir
 
-_KIND, _BLOCK = "feature table", 64
+_KIND = "feature table"
+_BLOCK = 64
+
+
+@dataclass(frozen=True)
+class Task:
+    """For the progress display: features of `total` images, of which `done` came before these."""
+
+    title: str
+    total: int
+    done: int = 0
 
 
 @dataclass
 class Judging:
-    """Without `features`, there is no decoder and latents are their own features."""
+    """Turns a work folder's images and latents into features. Without a `decoder`, latents are their own."""
 
     work: Workdir
     cache: Cache
-    sampler: Sampler
+    decoder: autoencoders.Autoencoder | None
     features: Features | None
+    runtime: Runtime
     progress: Progress
 
     @cached_property
@@ -44,14 +55,16 @@ class Judging:
         return self.cache.gather(keys)[:, 0]
 
     def decoded(self, latents: Tensor) -> np.ndarray:
-        return to_bytes(self.sampler.decode(latents))
+        assert self.decoder
+        return to_bytes(autoencoders.decode(self.decoder, latents, self.runtime))
 
     def images(self, keys: Sequence[bytes]) -> np.ndarray:
         """The real images, or what imported latents decode to."""
         if self.imported:
             return self.decoded(self.latents(keys))
+        assert self.decoder
         present = [key for key in dict.fromkeys(keys) if key in self._reader]
-        found = dict(zip(*self._reader.read(present, self.sampler.required_decoder().shape), strict=True))
+        found = dict(zip(*self._reader.read(present, self.decoder.shape), strict=True))
         if len(found) < len(set(keys)):
             raise InputError(
                 f"Some images are gone or have changed since `encode`. Run `{self.work.encode_command()}`."
@@ -64,27 +77,32 @@ class Judging:
         name, source = self._reader.name(self._reader.indices(key)[0]), self._reader.source.path
         return name.removeprefix(f"{source if source.is_dir() else source.parent}").lstrip("/\\")
 
-    def of_images(self, title: str, keys: Sequence[bytes]) -> Tensor:
+    def in_reading_order(self, keys: Sequence[bytes]) -> Sequence[bytes]:
+        """An archive is slow to read in any other."""
+        whole = not self.imported and all(key in self._reader for key in keys)
+        return self._reader.in_reading_order(keys) if whole else keys
+
+    def of_images(self, task: Task, keys: Sequence[bytes]) -> Tensor:
         if self.imported:
-            return self.of_latents(title, self.latents(keys))
+            return self.of_latents(task, self.latents(keys))
 
         def blocks() -> Iterable[np.ndarray]:
             size = len(keys) if self._reader.source.sequential else 16 * _BLOCK  # An archive is read once.
             yield from (self.images(keys[start : start + size]) for start in range(0, len(keys), size))
 
-        return self._features(title, b"".join(keys), len(keys), blocks())
+        return self.of_pixels(task, b"".join(keys), blocks())
 
-    def of_latents(self, title: str, latents: Tensor) -> Tensor:
+    def of_latents(self, task: Task, latents: Tensor) -> Tensor:
         if self.features is None:
             return latents.flatten(1)
-        content = latents.contiguous().numpy().tobytes() + self.work.decoder_version().encode()
-        return self._features(title, content, len(latents), map(self.decoded, latents.split(_BLOCK)))
+        content = latents.contiguous().numpy().tobytes() + self._decoder_version.encode()
+        return self.of_pixels(task, content, map(self.decoded, latents.split(_BLOCK)))
 
     def nearest_training(
         self, latents: Tensor, keys: Sequence[bytes], families: tuple[Tensor, Tensor]
     ) -> tuple[Tensor, Tensor]:
         """The distance to the nearest latent of another family among the images `keys`, and its place."""
-        views, device, seen = self.cache.views, self.sampler.runtime.device, 0
+        views, device, seen = self.cache.views, self.runtime.device, 0
 
         def pieces() -> Iterable[tuple[Tensor, Tensor]]:
             nonlocal seen
@@ -107,20 +125,26 @@ class Judging:
             storage.write_tensors(path, _KIND, {}, {"rows": rows})
         return rows
 
-    def _features(self, title: str, content: bytes, count: int, blocks: Iterable[np.ndarray]) -> Tensor:
+    def of_pixels(self, task: Task, content: bytes, blocks: Iterable[np.ndarray]) -> Tensor:
+        """The features of uint8 images (N, H, W, C), which are read only if their `content` is new."""
         features = self.features
         assert features
 
         def compute() -> Tensor:
-            rows, done = [], 0
+            rows = []
+            done = task.done
             for block in blocks:
                 for part in torch.from_numpy(block).split(_BLOCK):
-                    rows.append(features(part.permute(0, 3, 1, 2) / 255))
+                    rows.append(features(part.to(self.runtime.device).permute(0, 3, 1, 2) / 255))
                     done += len(part)
-                    self.progress(Advance(title, done / count, done))
+                    self.progress(Advance(f"Features of {task.title}", done / task.total, done))
             return torch.cat(rows)
 
-        return self.remembered(f"{features.name} {features.runtime.dtype}".encode() + content, compute)
+        return self.remembered(features.identity.encode() + content, compute)
+
+    @cached_property
+    def _decoder_version(self) -> str:
+        return self.work.decoder_version()
 
     @cached_property
     def _reader(self) -> Reader:
