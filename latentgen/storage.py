@@ -1,4 +1,7 @@
-"""Atomic, versioned files. Everything that latentgen stores for itself is safetensors or JSON."""
+"""Reading and writing latentgen's own files, which are all safetensors or JSON.
+
+Each is written atomically, and states its kind and format version.
+"""
 
 import json
 import os
@@ -137,7 +140,7 @@ def read_tensors(path: Path, kind: str, *, verify: bool = False) -> tuple[Header
 
 
 def other_kind(path: Path) -> str | None:
-    """What a file is, if it is a sound one of a kind that gets mistaken for a safetensors file."""
+    """Say what a file is, if it is a sound one of a kind that gets mistaken for safetensors."""
     with path.open("rb") as file:
         return kind_of(file.read(64))
 

@@ -1,4 +1,4 @@
-"""Frozen autoencoders behind one contract, and their stored form."""
+"""Frozen autoencoders of every family behind one interface, and how to store, rebuild and run them."""
 
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
@@ -43,7 +43,7 @@ _FAMILIES: dict[str, Callable[[ImageShape, Header], Autoencoder]] = {
 
 
 def describe(autoencoder: Autoencoder) -> Header:
-    """All that `rebuild` needs besides the weights."""
+    """Describe an autoencoder for a file's header: all that `rebuild` needs besides the weights."""
     return {"family": autoencoder.family, "shape": asdict(autoencoder.shape), "config": autoencoder.config}
 
 
@@ -76,7 +76,10 @@ def rebuild(description: Header, weights: Mapping[str, Tensor], *, encoder: bool
 
 
 def check_decodes(autoencoder: Autoencoder, latent_shape: tuple[int, ...]) -> None:
-    """A grid decoder's weights fit any size, so they alone do not show a header's sizes to be wrong."""
+    """Check a file's header: raise ValueError if its decoder is for latents of another shape.
+
+    A grid decoder's weights fit any size, so they alone do not show a header's sizes to be wrong.
+    """
     if isinstance(autoencoder, Builtin) and autoencoder.latent_shape != latent_shape:
         raise ValueError("the decoder takes another shape of latent")
 
@@ -95,7 +98,7 @@ def decode(autoencoder: Autoencoder, latents: Tensor, runtime: Runtime) -> Tenso
 def _in_batches(
     autoencoder: Autoencoder, half: Callable[[Tensor], Tensor], inputs: Tensor, runtime: Runtime
 ) -> Tensor:
-    """Values that overflow in reduced precision are computed again in float32."""
+    """Run one `half` of the autoencoder in batches, and again in float32 if reduced precision overflows."""
     for reduced in (False,) if autoencoder.config.get("float32") else (True, False):
         with runtime.autocast() if reduced else nullcontext():
             outputs = _within_memory(autoencoder, half, inputs, runtime)

@@ -17,7 +17,7 @@ _MOST_LEVELS = 16
 
 
 class Builtin(Autoencoder):
-    """Images of any size to vectors of `latent_size`, or to grids of `latent_channels`.
+    """Encodes images of any size as vectors of `latent_size`, or as grids of `latent_channels`, and back.
 
     It works on squares of `patch` pixels, so that no layer runs at full resolution, and has no normalisation
     layers. Both leave nearly all of a CPU's time to dense convolutions. Each level halves the grid and adds
@@ -73,7 +73,7 @@ class Builtin(Autoencoder):
         return self.reduce(padded.contiguous(memory_format=torch.channels_last))
 
     def reduce(self, inputs: Tensor) -> Tensor:
-        """The part of encoding that learns."""
+        """Run the trainable part of the encoder, on padded images or on a subclass's frozen features."""
         cells = self.encoder(inputs).permute(0, 2, 3, 1)
         return self.to_latent(cells if len(self.latent_shape) > 1 else cells.flatten(1)).movedim(-1, 1)
 
@@ -95,7 +95,10 @@ class Builtin(Autoencoder):
 
 
 def layout(shape: ImageShape, *, spatial: bool = False) -> tuple[int, int]:
-    """The patch size, and the number of levels that bring the grid down to a size that suits the latent."""
+    """Choose the patch size, and the number of levels that shrink the grid to suit the latent.
+
+    A `spatial` latent is a grid, and any other is a vector.
+    """
     side = max(shape.size)
     patch = 2 if side <= 40 else 4 if side <= 128 else 8
     last = _VECTOR_GRID if not spatial else 8 if side <= 128 else 16

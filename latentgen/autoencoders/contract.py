@@ -46,7 +46,7 @@ class Autoencoder(nn.Module, ABC):
 
     @property
     def channels(self) -> int:
-        """How many the model takes, which may be 3 for grey images."""
+        """How many channels the model takes, which may be 3 even for grey images."""
         return self.config.get("channels", self.shape.channels)
 
     @property
@@ -74,7 +74,7 @@ class Autoencoder(nn.Module, ABC):
         )
 
     def batch_size(self) -> int:
-        """Fixed on each device when it is first asked for, and halved by `shrink_batch`."""
+        """How many images to run at once. It is fixed at first use on a device, until `shrink_batch`."""
         if self.device not in self._batches:
             scale, pixels = batch_scale(self.device), self.shape.height * self.shape.width
             self._batches[self.device] = max(1, int(scale * min(64, self.batch_pixels / pixels)))

@@ -1,4 +1,4 @@
-"""The wide convolutions of a frozen model, with fewer multiplications and the same results to rounding."""
+"""Speeding up a frozen model's wide convolutions: fewer multiplications, and the same results to rounding."""
 
 from collections.abc import Callable
 from typing import Any

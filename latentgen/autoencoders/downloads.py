@@ -1,4 +1,7 @@
-"""Why a model could not be had from the Hugging Face Hub. Libraries report every cause as "not found"."""
+"""Explaining why a model could not be had from the Hugging Face Hub.
+
+Libraries report every cause as "not found".
+"""
 
 from collections.abc import Iterator
 
@@ -40,7 +43,7 @@ def hub_trouble(error: BaseException) -> str | None:
 
 
 def is_refusal(error: BaseException) -> bool:
-    """Whether the Hub has answered in a way that holds for every file of the model."""
+    """Whether it is useless to try the model's other files, since the Hub's answer holds for all of them."""
     return hub_trouble(error) not in (None, _ADVICE["offline"], _ADVICE["unreachable"])
 
 

@@ -24,7 +24,10 @@ _ATTENTION = {"query": "to_q", "key": "to_k", "value": "to_v", "proj_attn": "to_
 
 
 def fetch(spec: str, revision: str | None, subfolder: str | None, variant: str | None) -> Any:
-    """Without a `subfolder`, a pipeline's `vae` is tried too, and without a `variant`, `fp16`."""
+    """Load the diffusers autoencoder that `spec` names, frozen.
+
+    Without a `subfolder`, a pipeline's `vae` is tried too, and without a `variant`, `fp16`.
+    """
     if spec.endswith(".py"):
         raise InputError(
             f"--autoencoder {spec} names no function. Add the one that builds the model, as in {spec}:load."
@@ -63,7 +66,7 @@ def fetch(spec: str, revision: str | None, subfolder: str | None, variant: str |
 
 
 def _from_checkpoint(path: Path) -> Any:
-    """A `config.json` beside the file describes it. Without one, the tensors' shapes have to."""
+    """Load a model from one file, as a `config.json` beside it or else its tensors' shapes describe it."""
     weights = read_weights(path, "--autoencoder")
     prefix = next(
         start for start in _PREFIXES if not start or any(name.startswith(start) for name in weights)
@@ -97,7 +100,10 @@ def _from_checkpoint(path: Path) -> Any:
 
 
 def _kl_config(weights: Mapping[str, Tensor]) -> Header:
-    """Every published AutoencoderKL has the default activation and number of groups."""
+    """Work out an AutoencoderKL's configuration from its weights.
+
+    They do not show the activation or the number of groups, but every published one has the defaults.
+    """
     if any(name.startswith("quantize.") for name in weights):
         raise ValueError("a quantised model")
     levels = sorted(original.numbers(weights, r"encoder\.down_blocks\.(\d+)\."))
@@ -139,7 +145,10 @@ def _original_dc(path: Path, weights: Mapping[str, Tensor]) -> Any:
 
 
 def _check_whole(spec: str, missing: list[str], unexpected: list[str]) -> None:
-    """A checkpoint may also hold a discriminator or averages, but no spare layer of either half."""
+    """Refuse weights that do not fill the model exactly.
+
+    A checkpoint may also hold a discriminator or averages, but no spare layer of either half.
+    """
     if missing:
         raise InputError(
             f"--autoencoder {spec} lacks {len(missing)} weights, such as {min(missing)}. Download it again."

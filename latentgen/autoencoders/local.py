@@ -31,9 +31,10 @@ _TOLERANCE = 0.02
 
 
 class Local(Autoencoder):
-    """Files keep its weights and its `behaviour`, and nothing of its code.
+    """The user's own model, wrapped as an autoencoder.
 
-    Where `encode` returns several things, `config["output"]` says which one is the latent.
+    Files keep its weights and its `behaviour`, and nothing of its code. Where the model's `encode` returns
+    several things, `config["output"]` says which one is the latent.
     """
 
     family = "local"
@@ -64,7 +65,7 @@ class Local(Autoencoder):
 
     @torch.no_grad()
     def behaviour(self) -> list[list[float]]:
-        """A few numbers of what each half makes of a fixed pattern, by which edited code is noticed."""
+        """A fingerprint by which edited code is noticed: a few of each half's outputs for a fixed pattern."""
         pattern = torch.linspace(0, 300, self.shape.numbers, device=self.device).sin()
         with seeded(0):
             latents = self.encode(pattern.view(1, self.shape.channels, self.shape.height, self.shape.width))
@@ -77,7 +78,10 @@ class Local(Autoencoder):
 
 
 class Sealed(Autoencoder):
-    """A local autoencoder whose code nobody has named. It can be described and exported, but not run."""
+    """A stored local autoencoder without its code, which the user has yet to name.
+
+    It can be described and exported, but not run.
+    """
 
     family, batch_pixels = Local.family, Local.batch_pixels
 
@@ -101,6 +105,7 @@ class Sealed(Autoencoder):
         self.refuse()
 
     def opened(self, spec: str, folder: Path | None = None) -> Local:
+        """Make it runnable with the code that `spec` names, provided that this builds the same model."""
         local = Local(self.shape, self.config, build(spec, folder))
         needed = local.stored()
         if {name: t.shape for name, t in needed.items()} == {
@@ -127,7 +132,7 @@ def absolute(spec: str) -> str:
 
 
 def build(spec: str, folder: Path | None = None) -> nn.Module:
-    """Call FILE.py:NAME or MODULE:NAME, with any arguments that follow in brackets.
+    """Build the user's model, by calling FILE.py:NAME or MODULE:NAME with any arguments in brackets.
 
     Imports look beside the file, or in `folder` or the current one.
     """
@@ -165,7 +170,7 @@ def build(spec: str, folder: Path | None = None) -> nn.Module:
 
 
 def _arguments(spec: str, call: str) -> tuple[list[Any], dict[str, Any]]:
-    """Plain values only. Nothing in them is run."""
+    """Parse the arguments of a `call`. They must be plain values, and nothing in them is run."""
     try:
         parsed = ast.parse(f"model{call}", mode="eval").body
         if not (isinstance(parsed, ast.Call) and isinstance(parsed.func, ast.Name)):
@@ -207,9 +212,10 @@ def load_halves(model: nn.Module, files: Mapping[str, Path]) -> None:
 def load_weights(
     model: nn.Module, weights: Mapping[str, Tensor], path: Path, option: str = "--weights"
 ) -> None:
-    """Every tensor must be there, and no part of the model may have more.
+    """Load a user's weights into their model, strictly.
 
-    A prefix on the names, as DataParallel adds, is dropped.
+    Every tensor must be there, and no part of the model may have more. A prefix on the names, as DataParallel
+    adds, is dropped.
     """
     needed = model.state_dict()
     first = next(iter(needed), "")
@@ -239,7 +245,10 @@ def load_weights(
 
 
 def tensor_in(output: Any, names: tuple[str, ...] = _LATENT_NAMES) -> Tensor:
-    """A tensor itself, a distribution's mean, the first of a tuple, or the part with one of these `names`."""
+    """Pick the wanted tensor out of whatever a model returns.
+
+    That is a tensor itself, a distribution's mean, the first of a tuple, or the part with one of the `names`.
+    """
     if isinstance(output, Tensor):
         return output
     if isinstance(output, tuple | list):

@@ -1,4 +1,4 @@
-"""Checkpoints in the layout of Latent Diffusion's own code, renamed to diffusers' AutoencoderKL.
+"""Renaming the weights of a checkpoint from Latent Diffusion's own code, to fit diffusers' AutoencoderKL.
 
 Every tensor keeps a name, so one that diffusers has no place for is noticed and never dropped.
 """

@@ -21,8 +21,9 @@ _PROBED_SIDES = (32, 256)
 
 
 class Pretrained(Autoencoder):
-    """Latents are the model's raw ones: a distribution's mean, with no `scaling_factor` applied.
+    """A diffusers model, wrapped as an autoencoder.
 
+    Latents are the model's raw ones: a distribution's mean, with no `scaling_factor` applied.
     `config["cell"]` is the pixels a side for each latent cell. With `config["video"]`, the model takes an
     image as a film of one frame.
     """
@@ -43,7 +44,7 @@ class Pretrained(Autoencoder):
 
     @classmethod
     def wrap(cls, model: Any) -> "Pretrained":
-        """Find out by trial how the model takes an image. The caller then sets the `shape`."""
+        """Wrap a loaded model, finding by trial how it takes an image. The caller then sets `shape`."""
         name = type(model).__name__
         # Keys with an underscore hold the local path and library version.
         settings = {key: value for key, value in model.config.items() if not key.startswith("_")}
@@ -70,7 +71,7 @@ class Pretrained(Autoencoder):
 
     @property
     def channels(self) -> int:
-        """Files of format 1 leave it to the model's own settings."""
+        """How many channels the model takes. Files of format 1 leave it to the model's own settings."""
         settings = self.model.config
         return self.config.get("channels") or settings.get("in_channels") or settings.num_channels
 
@@ -94,13 +95,13 @@ class Pretrained(Autoencoder):
         return batch.squeeze(2) if self.config.get("video") else batch
 
     def _fast(self) -> AbstractContextManager[object]:
-        """An exported graph keeps the plain convolutions."""
+        """Use the faster convolutions, unless gradients are needed or a graph is being exported."""
         return (
             nullcontext() if torch.is_grad_enabled() or torch.compiler.is_compiling() else self._convolutions
         )
 
     def drop_encoder(self) -> None:
-        """A video model counts its encoder's layers even to decode, so it keeps an empty one."""
+        """Leave an empty encoder, since a video model counts its encoder's layers even to decode."""
         self.model.encoder = torch.nn.Identity()
         self.model.quant_conv = None
 
@@ -111,7 +112,7 @@ def only_side(model: Any) -> int | None:
 
 
 def model_class(name: object) -> Any:
-    """A file can name any of diffusers' autoencoders, and nothing else."""
+    """Look up a diffusers autoencoder class by `name`. That can come from a file, so all else is refused."""
     if name == RAE:
         require(RAE, "rae", "transformers")
     import diffusers

@@ -33,7 +33,10 @@ Layers = list[nn.Module]
 
 
 class Pythae(Autoencoder):
-    """`config` has the `latent_size`, and the design of the `encoder` and the `decoder`."""
+    """One of pythae's published networks, as an autoencoder.
+
+    `config` has the `latent_size`, and the design of the `encoder` and the `decoder`.
+    """
 
     family = "pythae"
     batch_pixels = 1 << 16
@@ -59,7 +62,10 @@ def is_saved_model(folder: Path) -> bool:
 
 
 def load(folder: Path, *, grey: bool) -> Pythae:
-    """It decodes to `grey` images if asked, even if it was trained in colour."""
+    """Rebuild the model that pythae saved in `folder`.
+
+    It decodes to `grey` images if asked, even if it was trained in colour.
+    """
     own_code = f"Give its code, with --autoencoder FILE.py:FUNCTION --weights {folder / WEIGHTS}."
     try:
         saved = json.loads((folder / _CONFIG).read_bytes())
@@ -94,7 +100,10 @@ def load(folder: Path, *, grey: bool) -> Pythae:
 
 
 def _design(folder: Path, half: str, tensors: list[Tensor], image: Dimensions, size: int) -> str | None:
-    """The one with these shapes. A pickle must also mention its class, since shapes leave much unsaid."""
+    """Name the design of one `half` whose weights have these tensors' shapes, or give None.
+
+    If there is a pickle, it must also mention that design's class, since shapes leave much unsaid.
+    """
     pickle = folder / f"{half}.pkl"
     text = pickle.read_bytes() if pickle.exists() else None
     for name, layers in _DESIGNS[half].items():

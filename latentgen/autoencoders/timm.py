@@ -1,4 +1,4 @@
-"""A frozen timm encoder, under a learned reduction of its features and the built-in decoder."""
+"""An autoencoder made from a pretrained timm model, whose features are reduced to a latent and decoded."""
 
 import math
 from typing import Any
@@ -26,9 +26,10 @@ _LEAST_SIDE = 64
 
 
 class Timm(Builtin):
-    """The encoder is `backbone`, which never trains, and then a small network that learns with the decoder.
+    """An autoencoder with a frozen timm model for the start of its encoder, and the built-in decoder.
 
-    `config["backbone"]` says how to build the first. Only encoding needs it, or timm.
+    The frozen part is `backbone`, and a small network after it learns with the decoder. `config["backbone"]`
+    says how to build the frozen part. Only encoding needs that, or timm.
     """
 
     family = "timm"
@@ -63,7 +64,10 @@ class Timm(Builtin):
 
 
 class FrozenLayers(nn.Module):
-    """Images to the leading principal components of three of a model's layers, on one `grid`."""
+    """The frozen part of the encoder, which turns images into features on one `grid`.
+
+    The features are the leading principal components of three of a timm model's layers.
+    """
 
     mean: Tensor
     deviation: Tensor
@@ -96,7 +100,7 @@ class FrozenLayers(nn.Module):
 
     @torch.no_grad()
     def calibrate(self, layers: list[Tensor]) -> None:
-        """Whiten the `features` of some images."""
+        """Fit the projections, so that they whiten `layers`: the `features` of some images."""
         for projection, features in zip(self.projections, layers, strict=True):
             assert isinstance(projection, nn.Conv2d) and projection.bias is not None
             whitening = Whitening.fit(features.movedim(1, -1).flatten(0, 2).cpu().double(), 0.01)
@@ -107,7 +111,7 @@ class FrozenLayers(nn.Module):
 
 
 def pretrained_model(spec: str, option: str, *, weights: bool = True) -> Any:
-    """A timm model without its classifier. `option` is the one that named it."""
+    """Load a timm model without its classifier. `option` is the option that named it, for messages."""
     import timm
 
     name = spec.removeprefix(PREFIX).removeprefix("timm/")
@@ -121,7 +125,7 @@ def pretrained_model(spec: str, option: str, *, weights: bool = True) -> Any:
 
 
 def fetch(spec: str, shape: ImageShape, grid: tuple[int, int]) -> tuple[Any, Header]:
-    """The pretrained model, and what `FrozenLayers` needs to know of it."""
+    """Load the timm model for an encoder. Returns it, and the description that `FrozenLayers` needs."""
     import timm
 
     model = pretrained_model(spec, "--autoencoder")
@@ -146,7 +150,7 @@ def fetch(spec: str, shape: ImageShape, grid: tuple[int, int]) -> tuple[Any, Hea
 
 
 def _components(about: Header) -> int:
-    """Files of format 1 leave it out."""
+    """How many principal components each layer keeps. Files of format 1 leave it out."""
     return about.get("components", 64)
 
 

@@ -1,4 +1,4 @@
-"""The tensors in a TorchScript file. `torch.jit.load` would also run the file's code, and this does not."""
+"""Reading the tensors of a TorchScript file. Unlike `torch.jit.load`, this never runs the file's code."""
 
 import pickle
 import zipfile
@@ -20,7 +20,7 @@ def is_torchscript(path: Path) -> bool:
 
 
 def read_torchscript(path: Path) -> dict[str, Tensor]:
-    """Named as in the module's state dict."""
+    """Read the file's tensors, named as in the module's state dict."""
     with zipfile.ZipFile(path) as archive:
         return dict(_tensors(_Unpickler(archive).load(), ""))
 

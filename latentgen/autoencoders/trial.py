@@ -23,7 +23,11 @@ _RECOGNISABLE, _CLEAN = 0.5, 0.02
 def check(
     autoencoder: Autoencoder, images: Tensor, runtime: Runtime, progress: Progress, *, stated: bool
 ) -> None:
-    """Settle `autoencoder.config` on a few `images`. A wrong pixel range that was `stated` is refused."""
+    """Try the autoencoder on a few `images`, and correct its `config` to suit what it does.
+
+    This settles which output is the latent, the pixel ranges, and whether it needs float32. A wrong pixel
+    range that the user `stated` is refused.
+    """
     if isinstance(autoencoder, Local):
         _choose_output(autoencoder, images)
     latents = autoencoder.encode(images)
@@ -52,7 +56,10 @@ def check(
 
 
 def _choose_output(local: Local, images: Tensor) -> None:
-    """Of a draw, a mean and a log-variance, the mean is the first that comes out the same twice."""
+    """Note which of the encoder's outputs is the latent.
+
+    Of a draw, a mean and a log-variance, the mean is the first that comes out the same twice.
+    """
     images = images.expand(-1, local.channels, -1, -1)
     for position, pair in enumerate(zip(local.outputs(images), local.outputs(images), strict=True)):
         first, second = map(tensor_in, pair)

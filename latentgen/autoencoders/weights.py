@@ -50,7 +50,7 @@ class _Inert:
 
 
 class _InertMapping:
-    """torch puts items only into plain mappings, so any other kind is built as one."""
+    """Stands in for each kind of mapping as a plain one, since torch puts items into no other."""
 
     def __new__(cls, *arguments: object) -> Any:
         return OrderedDict()

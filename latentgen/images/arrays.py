@@ -16,9 +16,10 @@ _CLASS_NAMES = ("classes", "class_names", "label_names")
 
 
 def load_array(path: Path, *, least_axes: int, preferred: tuple[str, ...]) -> np.ndarray:
-    """Load a non-empty numeric array. An .npy is memory-mapped, and nothing is unpickled.
+    """Load the examples in an .npy or .npz file, as a non-empty numeric array.
 
-    In an .npz that is the first of the `preferred` names, or else the only array with `least_axes`.
+    An .npy is memory-mapped, and nothing is unpickled. In an .npz it takes the first of the `preferred`
+    names, or else the only array with at least `least_axes` axes.
     """
     with _opened(path) as loaded:
         if not isinstance(loaded, np.ndarray):

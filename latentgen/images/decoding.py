@@ -1,4 +1,4 @@
-"""An image file to the pixels that a person sees in it."""
+"""Decoding an image file into the pixels that a person sees in it."""
 
 import io
 import struct
@@ -27,7 +27,10 @@ Image.core.set_block_size(64 << 20)
 
 @dataclass(frozen=True)
 class Picture:
-    """An image whose header has been read. `paged` says that its file has further pages or frames."""
+    """One image of any format, whose header has been read and whose pixels are decoded on demand.
+
+    `paged` says that its file has further pages or frames.
+    """
 
     image: Image.Image | Deep
     paged: bool = False
@@ -43,7 +46,10 @@ class Picture:
 
     @property
     def saved_as(self) -> str:
-        """The format, size and JPEG quality, one of which changes when a picture is saved again."""
+        """Describe how the file was saved, to tell a re-saved copy from a merely similar picture.
+
+        It gives the format, size and JPEG quality, one of which changes when a picture is saved again.
+        """
         return repr((self.image.format, self.image.size, getattr(self.image, "quantization", None)))
 
     @property
@@ -56,7 +62,7 @@ class Picture:
         return area * (1 if image.format in ("JPEG", "MPO") and "progressive" not in image.info else 8)
 
     def extent(self) -> Range | None:
-        """The least and greatest values that matter."""
+        """The range of its stored values, from which a set's black and white are chosen."""
         if isinstance(self.image, Deep):
             return self.image.extent()
         values = np.asarray(self.flatten(32, (0, 255)))
@@ -78,12 +84,11 @@ class Picture:
         return int(np.asarray(ImageChops.difference(flat, flat.convert("L").convert("RGB"))).max()) <= 3
 
     def flatten(self, longest_needed: int, scale: Range | None = None, *, alpha: bool = False) -> Image.Image:
-        """Decode to an upright, 8-bit sRGB image in mode L or RGB, with `scale` as black and white.
+        """Decode to an upright, 8-bit sRGB image in mode L or RGB.
 
-        Transparency is laid over white or, with `alpha`, kept in mode RGBA.
-
-        A large image comes back smaller, with at least `longest_needed` pixels on each side. A deep one
-        without a `scale` is a set of its own.
+        `scale` gives the stored values that mean black and white. Without it, an image of more than 8 bits
+        gets a scale from its own values. Transparency is laid over white or, with `alpha`, kept in mode RGBA.
+        A large image comes back smaller, with at least `longest_needed` pixels on each side.
         """
         if isinstance(image := self.image, Deep):
             image = image.to_image(scale or self._own_scale())
@@ -125,14 +130,14 @@ class Picture:
 
 
 def may_be_deep(start: bytes) -> bool:
-    """Whether a file that begins so could hold more than 8 bits a sample."""
+    """Whether a file whose first bytes are `start` could hold more than 8 bits a sample."""
     if start.startswith(b"\x89PNG"):
         return start[24:25] == b"\x10"
     return start.startswith((*_TIFF, b"P", b"\0\0\0\x0cjP", b"\xff\x4f"))
 
 
 def with_picture(file: IO[bytes], bands: tuple[int, ...] | None, job: Callable[[Picture], T]) -> T:
-    """Give the picture in a file to `job`, without the metadata if that is in the way."""
+    """Open the picture in a file and run `job` on it. If that fails, try again with less metadata."""
     try:
         return job(_open(file, bands))
     except (ValueError, OSError, SyntaxError):

@@ -1,4 +1,7 @@
-"""Images with more bits or bands than Pillow keeps: scientific and satellite TIFFs, and 16-bit PNGs."""
+"""Reading "deep" images, which have more bits or bands (channels) than Pillow keeps.
+
+These are scientific and satellite TIFFs, and 16-bit PNGs.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,7 +23,10 @@ _GDAL_NODATA = 42113
 
 @dataclass(frozen=True)
 class Deep:
-    """A header, and how to `load` the values (H, W, bands). `colours` and `alpha` are places among those."""
+    """A deep image that is not yet decoded: what its header says, and how to `load` its values.
+
+    The values are (H, W, bands). `colours` and `alpha` are indices into those bands.
+    """
 
     format: str
     size: tuple[int, int]
@@ -43,7 +49,7 @@ class Deep:
         )
 
     def to_image(self, scale: Range) -> Image.Image:
-        """An 8-bit image, in which missing data is black."""
+        """Convert to an 8-bit image, with `scale` as black and white. Missing data is black."""
         values = self.load().reshape(*self.size[::-1], -1)
         planes = []
         for band in (values[..., place] for place in self.colours):
@@ -67,7 +73,10 @@ class Deep:
 
 
 def pick_bands(asked: tuple[int, ...], count: int) -> tuple[list[int], int | None]:
-    """The places of the colours, and of the alpha if two or four bands are `asked` for."""
+    """Turn the band numbers of --bands, which count from 1, into indices of the colours and of the alpha.
+
+    There is an alpha, the last band, only if two or four are `asked` for.
+    """
     if max(asked) > count:
         raise ValueError(f"it has {count} bands, and --bands asks for band {max(asked)}")
     places = [band - 1 for band in asked]
@@ -80,7 +89,10 @@ def png_packing(image: Any) -> str:
 
 
 def from_pillow(image: Image.Image, file: IO[bytes], asked: tuple[int, ...] | None) -> Deep | None:
-    """The image behind a header that Pillow has read, if it is deep or some of its bands are `asked` for."""
+    """Describe as a `Deep` an image that Pillow has opened, or give None if Pillow can read it alone.
+
+    Pillow cannot if the image is deep, or if some of its bands are `asked` for.
+    """
     if ";16" in (packing := png_packing(image)):
         from imagecodecs import png_decode
 
@@ -100,7 +112,10 @@ def from_pillow(image: Image.Image, file: IO[bytes], asked: tuple[int, ...] | No
 
 
 def from_tiff(file: IO[bytes], asked: tuple[int, ...] | None) -> tuple[Deep | None, bool]:
-    """The first page, unless Pillow reads it as well, and whether there are others besides previews."""
+    """Describe a TIFF's first page as a `Deep`, and say whether it has other pages besides previews.
+
+    The page is None if Pillow reads it just as well.
+    """
     from tifffile import TiffFile
 
     pages: Any = TiffFile(file).pages

@@ -42,7 +42,10 @@ Judge = Callable[[Tensor], Tensor]
 
 
 def thumbnails(pixels: np.ndarray) -> np.ndarray:
-    """uint8 (N, H, W, C) to uint8 (N, C, 12, 12), which recompression barely changes."""
+    """Shrink images to the thumbnails by which they are compared, which recompression barely changes.
+
+    uint8 (N, H, W, C) becomes uint8 (N, C, 12, 12).
+    """
     parts = torch.from_numpy(pixels).split(max(1, (1 << 22) // math.prod(pixels.shape[1:])))
     thumbs = torch.cat([functional.adaptive_avg_pool2d(_shown(part), _SIDE) for part in parts])
     if thumbs.shape[1] == 3:  # JPEG keeps luma well and chroma badly, so chroma counts for less.
@@ -67,7 +70,7 @@ def look_the_same(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def similar_images(thumbs: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """Pairs (2, P) of near-copies among thumbnails, for at least those that are marked `new`."""
+    """Find the pairs (2, P) of near-copies among thumbnails, for at least those that are marked `new`."""
     if not (most := len(thumbs) // 4):
         return np.empty((2, 0), int)
     grey = torch.cat([part.float().mean(1, True) for part in torch.from_numpy(thumbs).split(_PART)])
@@ -108,7 +111,10 @@ def similar_images(thumbs: np.ndarray, new: np.ndarray) -> np.ndarray:
 
 
 def similar_latents(latents: Tensor, new: np.ndarray) -> np.ndarray:
-    """The same for rows (N, D). Only small groups count, since a larger tight cluster may be a class."""
+    """Find the pairs (2, P) of near-copies among latents (N, D), for at least those marked `new`.
+
+    Only small groups count, since a larger tight cluster may be a class.
+    """
     points = (latents - latents.mean(0)).double()
     half_lengths = points.square().sum(1) / 2
 
@@ -129,7 +135,7 @@ def similar_latents(latents: Tensor, new: np.ndarray) -> np.ndarray:
 
 
 def groups(count: int, pairs: np.ndarray) -> np.ndarray:
-    """A number for each of `count` rows, which those that `pairs` (2, P) connect share."""
+    """Give each of `count` rows a group number, so that rows connected by `pairs` (2, P) share one."""
     # Each row points to the least row that it is known to share a group with.
     least = np.arange(count)
     while ((ends := least[pairs])[0] != ends[1]).any():

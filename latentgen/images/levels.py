@@ -1,4 +1,7 @@
-"""Which stored values mean black and white. A set of images shares one answer for each depth."""
+"""Choosing an image set's levels: the stored values that mean black and white.
+
+A set shares one pair of levels for each depth, which is the type of the values: 8-bit, integer or float.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,9 +22,10 @@ _OVERSHOOT = 0.1
 
 @dataclass(frozen=True)
 class Reading:
-    """How stored values become pixels: the `levels` for each depth, and the `bands` to use, from 1.
+    """The settings by which a set's stored values become pixels.
 
-    A set of `pixel_art` is resized without blur.
+    `levels` has black and white for each depth, and `bands` the bands to use, counted from 1. A set of
+    `pixel_art` is resized without blur.
     """
 
     levels: Mapping[str, Range] = field(default_factory=dict)
@@ -50,7 +54,7 @@ def extent(values: np.ndarray) -> Range | None:
 
 
 def bulk(extents: Sequence[Range]) -> Range:
-    """The extent of a set, without the odd image that lies far from all the others."""
+    """A whole set's range, from its images' `extents`, without the odd one that lies far from the rest."""
     lows, highs = np.array([pair for pair in extents if pair[0] < pair[1]] or extents).T
     low, high = np.quantile(lows, 0.05, method="lower"), np.quantile(highs, 0.95, method="higher")
     reach = 3 * (high - low)
@@ -58,7 +62,10 @@ def bulk(extents: Sequence[Range]) -> Range:
 
 
 def choose(found: Range, depth: str) -> Range:
-    """The usual full scale that the values `found` fill a fair part of, or else their own range."""
+    """Pick black and white for a set whose values span the range `found`.
+
+    That is a usual full scale, such as 0 to 4095, if they fill a fair part of it, or else their own range.
+    """
     low, high = found
     if depth == BYTES:
         return (0, 1) if high == 1 else (0, 255)
@@ -77,7 +84,7 @@ def is_clipped(found: Range, levels: Range) -> bool:
 
 
 def scale(values: np.ndarray, levels: Range) -> np.ndarray:
-    """To uint8, a strip at a time. NaN is black."""
+    """Map stored values to uint8, with `levels` as black and white, a strip at a time. NaN is black."""
     (black, white), pixels = levels, np.empty(values.shape, np.uint8)
     rows = max(1, _SAMPLED_VALUES // values[0].size)
     exact: type[np.floating] = np.float64 if abs(black) > 1000 * (white - black) else np.float32

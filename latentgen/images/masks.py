@@ -1,4 +1,7 @@
-"""Segmentation masks among photographs. A name alone proves nothing, since people wear masks too."""
+"""Finding segmentation masks among photographs, so that they are not learned.
+
+A file's name alone proves nothing, since people wear masks too.
+"""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,7 @@
-"""What a file says about its pixels: orientation and colour profile. A fault in it never costs the image."""
+"""Applying what a file says about its pixels: their orientation and colour profile.
+
+Faulty metadata is ignored, and never costs the image.
+"""
 
 import io
 import struct
@@ -35,7 +38,10 @@ def upright(image: Image.Image, turn: int) -> Image.Image:
 
 
 def to_srgb(image: Image.Image, profile: object) -> Image.Image:
-    """An image to mode L or RGB, or RGBA if it has alpha, through its ICC `profile` if that suits it."""
+    """Convert an image to sRGB, through its ICC `profile` if that suits it.
+
+    The result has mode L or RGB, or RGBA if the image has alpha.
+    """
     if image.mode in ("LA", "RGBA"):
         colours = to_srgb(image.convert(image.mode[:-1]), profile).convert("RGB")
         return Image.merge("RGBA", [*colours.split(), image.getchannel("A")])
@@ -45,7 +51,7 @@ def to_srgb(image: Image.Image, profile: object) -> Image.Image:
 
 
 def stripped(data: bytes) -> Iterator[bytes]:
-    """A PNG or a JPEG with less and less metadata, for when Pillow refuses the whole file over it."""
+    """Yield a PNG or a JPEG with less and less metadata, for when that makes Pillow refuse the file."""
     if data.startswith(b"\x89PNG"):
         chunks, at = [], 8
         while at + 8 <= len(data):

@@ -10,7 +10,7 @@ _LONGEST_SIDE = 256
 
 
 def own_block_side(image: Image.Image) -> int:
-    """As `block_side`, or 0 if the image is not pixel art."""
+    """Test whether an image is pixel art. Returns its `block_side` if it is, and otherwise 0."""
     shown = image.convert("RGBa") if image.mode == "RGBA" else image  # Hidden colours do not count.
     if not (colours := shown.getcolors(_MOST_COLOURS)):
         return 0
@@ -22,7 +22,7 @@ def own_block_side(image: Image.Image) -> int:
 
 
 def block_side(image: Image.Image) -> int:
-    """How many times it was enlarged before it was saved: the side of its squares of one colour."""
+    """How many times pixel art was enlarged before it was saved: the side of its squares of one colour."""
     numbers = _numbers(image)
     edges = [np.flatnonzero(_changes(rows).any(0)) + 1 for rows in (numbers, numbers.T)]
     return int(np.gcd.reduce(np.concatenate([image.size, *edges])))

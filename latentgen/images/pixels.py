@@ -1,4 +1,4 @@
-"""Images at the training size, as arrays and as tensors.
+"""Bringing images to the training size, and converting them between bytes and the networks' floats.
 
 Images have 1, 3 or 4 channels, and the fourth is alpha. Networks get the colours multiplied by it, so what is
 hidden under a clear pixel never reaches them.
@@ -62,7 +62,7 @@ def to_signed(pixels: Tensor) -> Tensor:
 
 
 def from_signed(images: Tensor) -> Tensor:
-    """What a decoder gives to ordinary images (N, C, H, W) in [0, 1]."""
+    """Convert a decoder's output in [-1, 1] to ordinary images (N, C, H, W) in [0, 1]."""
     if images.shape[1] != RGBA:
         return (images / 2 + 0.5).clamp(0, 1)
     alpha = images[:, 3:] / 2 + 0.5
@@ -71,7 +71,7 @@ def from_signed(images: Tensor) -> Tensor:
 
 
 def opaque(images: Tensor, ground: float = 0.5) -> Tensor:
-    """Ordinary images in [0, 1], laid over a plain `ground` if they have alpha."""
+    """Remove any transparency from images in [0, 1], by laying them over a plain grey level, `ground`."""
     return (images[:, :3] - ground) * images[:, 3:] + ground if images.shape[1] == RGBA else images
 
 

@@ -39,7 +39,10 @@ class Skipped:
 
 @dataclass(frozen=True)
 class Block:
-    """Images that could be read: their `keys`, uint8 `pixels` (N, H, W, C), and `Picture`'s facts."""
+    """A batch of decoded images: their `keys`, and their uint8 `pixels` (N, H, W, C).
+
+    `saved_as` and `paged` are as in `Picture`. Images that could not be read are left out.
+    """
 
     keys: list[bytes]
     pixels: np.ndarray
@@ -48,11 +51,14 @@ class Block:
 
 
 class Reader:
-    """Hands out a source's images by content key. A bad one joins `skipped`, or is an error if `strict`.
+    """Decodes a source's images on request, each known by its key: a hash of its content.
 
-    `known` maps signatures to keys, to save hashing. `signed` is the same for the next run, as joined pairs.
-    `aside` has the reason for each entry that is no image to learn from; latentgen's own are used only if
-    there are no others. `deep` has the keys, among those hashed, of files that may hold more than 8 bits.
+    An unreadable image joins `skipped`, or is an error if `strict`. `aside` has the reason for each entry
+    that is no image to learn from; latentgen's own outputs are used only if there are no others. `deep` has
+    the keys, among those hashed, of files that may hold more than 8 bits.
+
+    A file whose `Source.signature` is unchanged need not be hashed again. `known` maps signatures to keys,
+    and `signed` collects such pairs, joined end to end, for the next run.
     """
 
     def __init__(
@@ -127,7 +133,10 @@ class Reader:
         return self._sizes
 
     def typical_size(self, keys: Sequence[bytes]) -> tuple[int, int]:
-        """The median size if nearly all images share an aspect ratio or are strips, or else a square."""
+        """The width and height that best stand for the set.
+
+        That is the median size if nearly all images share an aspect ratio or are strips, or else a square.
+        """
         sizes = self.sizes(keys)
         ratios = np.array([width / height for width, height in sizes])
         ratio, short = float(np.median(ratios)), int(np.median([min(size) for size in sizes]))
@@ -142,7 +151,7 @@ class Reader:
         return all(grey for _, grey in self.each(keys, lambda picture: picture.is_grey(self._scale(picture))))
 
     def depths(self, keys: Sequence[bytes]) -> dict[str, list[bytes]]:
-        """The keys by their images' depth, in order."""
+        """Group the keys by their images' depth (8-bit, integer or float), each group sorted."""
         found = defaultdict(list)
         for key, depth in sorted(self.each(keys, lambda picture: picture.depth)):
             found[depth].append(key)
@@ -173,7 +182,7 @@ class Reader:
 
     @contextmanager
     def ahead(self, blocks: Iterable[Sequence[bytes]], shape: ImageShape) -> Iterator[Callable[[], Block]]:
-        """A function that returns each block in turn, while the next is read in the background."""
+        """Read ahead: gives a function that returns each block in turn, while a thread reads the next."""
         with ThreadPoolExecutor(1) as pool:
             jobs = (pool.submit(self.block, block, shape) for block in blocks)
             waiting = deque(islice(jobs, 1))
@@ -215,7 +224,7 @@ class Reader:
             self._copies.setdefault(key, []).append(index)
 
     def each(self, keys: Sequence[bytes], job: Callable[[Picture], T]) -> Iterator[tuple[bytes, T]]:
-        """What `job` makes of each picture that can be read, in reading order."""
+        """Run `job` on each readable picture in parallel. Yields keys and results, in reading order."""
 
         def attempt(tasks: list[Fetched]) -> list[T | Exception]:
             return [self._attempt(fetched, job) for fetched in tasks]

@@ -1,4 +1,7 @@
-"""Image files and contact sheets."""
+"""Making the image files that latentgen writes: samples, contact sheets and animations.
+
+They carry tags, by which they are recognised if they later turn up among a user's images.
+"""
 
 import io
 import json
@@ -54,7 +57,7 @@ def sheet_bytes(pixels: np.ndarray, subject: str, columns: int | None = None) ->
 
 
 def captioned_sheet_bytes(rows: Mapping[str, Sequence[np.ndarray]], subject: str) -> bytes:
-    """The same for rows of images (H, W, C), each after its caption."""
+    """Lay rows of images (H, W, C) out as one PNG, each after its caption. It records its `subject`."""
     columns, blank = max(map(len, rows.values())), np.full_like(next(iter(rows.values()))[0], 255)
     grid = _grid(
         np.stack([cell for row in rows.values() for cell in [*row, *[blank] * columns][:columns]]), columns

@@ -1,4 +1,4 @@
-"""What a sample of a set shows about how it is drawn: with transparency, or as pixel art."""
+"""Finding out, from a sample of its images, whether a set uses transparency or is pixel art."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,9 +18,10 @@ _MOST = 0.8
 
 @dataclass(frozen=True)
 class Style:
-    """`clear` is the share of images that use transparency.
+    """How a set's images are drawn.
 
-    `block` is 0 unless the set is pixel art, and then how many times its images were enlarged.
+    `clear` is the share of images that use transparency. `block` is 0 unless the set is pixel art, and then
+    how many times its images were enlarged.
     """
 
     clear: float

@@ -13,7 +13,10 @@ _UNDECODED = re.compile("[\ud800-\udfff\ufffd]")
 
 
 def class_names(values: Sequence[object], *, blanks: bool = True) -> list[str | None]:
-    """Labels as text, with None for marks such as NA if there are `blanks`. Variant spellings become one."""
+    """Turn raw labels into class names, so that variant spellings become one.
+
+    With `blanks`, a mark of a missing value, such as NA, becomes None.
+    """
     try:
         counts = Counter(values)
     except TypeError:

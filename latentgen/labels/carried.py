@@ -27,10 +27,11 @@ def from_notes(
     unusable: Callable[[InputError], None],
     names: Sequence[str],
 ) -> list[str | None] | None:
-    """Read WebDataset's .cls files, StyleGAN's dataset.json, the Hub's metadata and Roboflow's tables.
+    """Label the images `names` from the `notes`: the files of labels that lie among them.
 
-    A table serves the images under its own folder. One of captions alone gives no labels, and one that is
-    `unusable` leaves the others standing.
+    It reads WebDataset's .cls files, StyleGAN's dataset.json, the Hub's metadata and Roboflow's tables. A
+    table serves the images under its own folder. One of captions alone gives no labels. A faulty one is
+    reported to `unusable`, and leaves the others standing.
     """
     if not notes:
         return None

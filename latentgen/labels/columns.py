@@ -1,4 +1,7 @@
-"""Which of a table's columns names the files, and which holds the labels. Doubt ends in a question."""
+"""Working out which of a table's columns names the files, and which holds the labels.
+
+Where that is in doubt, an error asks the user to name the column.
+"""
 
 import re
 from collections import Counter
@@ -21,7 +24,7 @@ _CODE_PAGE_MATTERS = re.compile(r"[^ -~áâäçéëíîóôöúüß]|(?<![a-z]|[
 
 @dataclass(frozen=True)
 class Asked:
-    """`--label-column` and `--file-column`."""
+    """The columns that the user named, with `--label-column` and `--file-column`."""
 
     label: str | None = None
     file: str | None = None
@@ -29,7 +32,7 @@ class Asked:
 
 @dataclass(frozen=True)
 class Columns:
-    """The `rows` of a `table` that lie under its `header`, which may be empty."""
+    """A `table` divided into its `header`, which may be empty, and the `rows` of data under it."""
 
     table: Table
     header: Row
@@ -39,7 +42,7 @@ class Columns:
         return [row[column] if len(row) > column else "" for row in self.rows]
 
     def titles(self) -> dict[int, str]:
-        """A column with no title goes by its number, if it holds anything."""
+        """Each column's title by its index. One with no title goes by its number, if it holds anything."""
         width = max(len(self.header), Counter(map(len, filter(any, self.rows))).most_common(1)[0][0])
         if long := next((row for row in self.rows if any(row[width:])), None):
             raise InputError(
@@ -51,7 +54,11 @@ class Columns:
 
 
 def file_column(table: Table, matcher: Matcher, asked: Asked) -> tuple[Columns, int]:
-    """Names prove a column to be the one. Bare numbers do not, since a row counter finds 1.png too."""
+    """Find the table's header and the column that names the image files. Returns both.
+
+    Names that match images prove a column to be the one. Bare numbers do not, since a row counter finds 1.png
+    too.
+    """
     rows, finds = list(filter(any, table.rows)), cache(lambda cell: bool(matcher.find(cell).images))
     everything = Columns(table, [], rows)
     hits = [set(filter(finds, set(everything.cells(i)))) for i in range(max(map(len, rows)))]
@@ -105,6 +112,7 @@ def file_column(table: Table, matcher: Matcher, asked: Asked) -> tuple[Columns, 
 
 
 def label_column(columns: Columns, asked: Asked, files: int | None) -> list[str | None]:
+    """Find the column of labels, and return each row's class. `files` is the column of file names, if any."""
     name, titles = columns.table.name, columns.titles()
     titles.pop(files, None)  # type: ignore[arg-type]
     named = [i for i, title in titles.items() if title in columns.header] or list(titles)

@@ -1,4 +1,4 @@
-"""Which folders are classes, and which only divide a set into parts."""
+"""Taking classes from folder names, and telling such folders from those that only divide a set into parts."""
 
 import re
 from collections import defaultdict
@@ -17,9 +17,9 @@ _NO_CLASS = re.compile(r"images?|imgs?|hold_?out|unlabell?ed")
 
 
 def from_folders(names: Sequence[str], *, literally: bool = False) -> list[str | None] | None:
-    """Each image's folder at the first level that has a choice of them.
+    """Give each image a class: its folder, at the first level that has more than one. None if no level has.
 
-    Unless they are taken `literally`, splits, shards and archives are looked through.
+    Unless folders are taken `literally`, those of splits, shards and archives are looked through.
     """
     folders = [name.rpartition("/")[0] for name in names]
     paths = {folder: folder.split("/") for folder in set(folders) if folder}
@@ -49,7 +49,10 @@ def split_named(folder: str) -> str | None:
 
 
 def _only_divide(inside: dict[str, set[str]], shards: set[str]) -> bool:
-    """One telling name is not enough, as in `control` and `test`. Nor is a word that all of them share."""
+    """Whether sibling folders are splits or parts of a set, and not classes.
+
+    One telling name is not enough, as in `control` and `test`. Nor is a word that all of them share.
+    """
     splits = {name: split for name in inside if (split := split_named(name))}
     parts = {n for n in inside if n in shards or _ARCHIVE.search(n) or _PART.fullmatch(_words(n))}
     holders = {name for name in inside if _HOLDER.fullmatch(_words(name))}
@@ -61,7 +64,10 @@ def _only_divide(inside: dict[str, set[str]], shards: set[str]) -> bool:
 
 
 def _shards(folders: Sequence[str], names: Sequence[str]) -> set[str]:
-    """Folders from 00000 on that begin their files' numbers: 00012/img00012345.png, or 01000/01234.png."""
+    """Find the folders that only number a set's parts.
+
+    They count from 00000, and begin their files' numbers: 00012/img00012345.png, or 01000/01234.png.
+    """
     numbered, broken = set[str](), set[str]()
     for folder, name in zip(folders, names, strict=True):
         if (own := folder.rpartition("/")[2]).isdecimal() and len(own) >= 5:

@@ -1,4 +1,4 @@
-"""Which image a table's cell means."""
+"""Matching the file names in a table of labels to a source's images."""
 
 import re
 import unicodedata
@@ -13,9 +13,10 @@ _NUMBER = re.compile(r"0*(\d+?)(\.0+)?")
 
 
 class Match(NamedTuple):
-    """The `images` that suit a cell best. `fit` counts the parts of the path that agree, then `_exactness`.
+    """The `images` that a table's cell most likely means, and how well they match it.
 
-    If the cell names a folder above the images', `rooted` says whether that is the source itself.
+    `fit` is the number of parts of the path that agree, then the file name's `_exactness`. If the cell names
+    a folder above the images', `rooted` says whether that is the source itself.
     """
 
     images: list[int]
@@ -24,9 +25,10 @@ class Match(NamedTuple):
 
 
 class Matcher:
-    """Finds images by the end of their path, whatever the case, slashes, extension or leading zeros.
+    """Finds the images that a cell names, by the end of their path.
 
-    `names` are relative to `root`, whose own folders a table may also mention.
+    Case, slashes, the extension and leading zeros may differ. `names` are relative to `root`, whose own
+    folders a table may also mention.
     """
 
     def __init__(self, root: PurePath, names: Sequence[str]) -> None:
@@ -68,7 +70,10 @@ def looks_like_a_file(cell: str) -> bool:
 
 
 def _exactness(cell: str, name: str) -> int:
-    """4 for the same file name, 3 but for case, 2 but for the extension, and 1 but for leading zeros."""
+    """Score how closely a cell spells a file's name.
+
+    It is 4 for the same name, 3 but for case, 2 but for the extension, and 1 but for leading zeros.
+    """
     ours, theirs = (unicodedata.normalize("NFC", re.split(r"[/\\]", text)[-1]) for text in (cell, name))
     lower = ours.casefold(), theirs.casefold()
     return 1 + (_stem(lower[0]) == _stem(lower[1])) + (lower[0] == lower[1]) + (ours == theirs)

@@ -1,4 +1,4 @@
-"""A file of labels as rows of text: CSV as spreadsheets save it, JSON Lines, or CelebA's spaced columns."""
+"""Reading a file of labels into rows of text: a spreadsheet's CSV, JSON Lines, or CelebA's spaced columns."""
 
 import csv
 import io
@@ -23,7 +23,7 @@ _LITTER = re.compile(r"\x00|\A(?:(?:#|//).*\n)+(?=[{\[])")
 
 @dataclass(frozen=True)
 class Table:
-    """Every row, titles and blank ones included, with its cells stripped.
+    """A file of labels as text: every row, titles and blank ones included, with its cells stripped.
 
     `unicode` is False for a file in one of Windows' code pages, which does not say which.
     """
@@ -63,7 +63,11 @@ def parse_table(name: str, data: bytes) -> Table:
 
 
 def _from_json(name: str, text: str) -> list[Row]:
-    """Objects one after another or in a list, one that maps names to labels, or StyleGAN's list of pairs."""
+    """Turn JSON into a header and rows.
+
+    It may be objects one after another or in a list, one object that maps names to labels, or StyleGAN's list
+    of pairs.
+    """
     records, decoder, gap, at = [], json.JSONDecoder(), re.compile(r"[\s,\[\]]*"), 0
     while (at := gap.match(text, at).end()) < len(text):  # type: ignore[union-attr]
         try:

@@ -73,7 +73,10 @@ def by_position(table: Table, asked: Asked, count: int) -> list[str | None]:
 
 
 def _is_header(first: Row, rest: list[Row], asked: Asked) -> bool:
-    """Labels recur, or are numbers. A title is neither, or is missing above pandas' row numbers."""
+    """Whether the `first` row holds titles, and not labels.
+
+    Labels recur, or are numbers. A title is neither, or is missing above pandas' row numbers.
+    """
     if any(is_label_title(cell, asked) for cell in first):
         return True
     for column, title in enumerate(first):

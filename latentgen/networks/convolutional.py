@@ -8,7 +8,10 @@ from latentgen.networks.patches import unfold_patches
 
 
 class Residual(nn.Module):
-    """It starts as the identity, which keeps training stable without normalisation."""
+    """A block of two convolutions that is added to its input.
+
+    It starts as the identity, which keeps training stable without normalisation.
+    """
 
     def __init__(self, width: int, second_kernel: int) -> None:
         super().__init__()
@@ -21,7 +24,7 @@ class Residual(nn.Module):
 
 
 class Upsample(nn.Module):
-    """A convolution that gives each position `factor` new ones a side."""
+    """Enlarges a grid, by a convolution that gives each position `factor` new ones a side."""
 
     def __init__(self, inputs: int, outputs: int, factor: int, kernel: int) -> None:
         super().__init__()

@@ -29,7 +29,10 @@ def weightless() -> Iterator[None]:
 
 @contextmanager
 def within_weights(tensors: int) -> Iterator[None]:
-    """Modules built inside allocate nothing, and cannot be many more than that number of `tensors` fill."""
+    """Like `weightless`, but also stops a damaged header from building a huge network.
+
+    It raises ValueError once there are far more modules than a file with this many `tensors` could fill.
+    """
     built, thread = count(), threading.get_ident()
 
     def counted(*_: object) -> None:

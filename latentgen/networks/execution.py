@@ -16,9 +16,10 @@ _REPEATED = ContextVar("repeated", default=False)
 
 @dataclass(frozen=True)
 class Execution:
-    """With `parts`, a batch's activations exist one part at a time and are computed again for the gradient.
+    """Runs a network in `parts` to save memory, or `compiled` to save time.
 
-    That is gradient accumulation for a loss which, like the CF's, needs the whole batch at once.
+    With `parts`, a batch's activations exist one part at a time and are computed again for the gradient. That
+    is gradient accumulation for a loss which, like the CF's, needs the whole batch at once.
     """
 
     parts: int = 1
@@ -38,7 +39,10 @@ class Execution:
 
 @contextmanager
 def repeated() -> Iterator[None]:
-    """Marks the passes of a training step. Others come in many shapes, too seldom to be worth compiling."""
+    """Mark the passes inside as those of a training step, which are the only ones to be compiled.
+
+    Others come in many shapes, too seldom to be worth compiling.
+    """
     token = _REPEATED.set(True)
     try:
         yield

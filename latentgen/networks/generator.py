@@ -14,10 +14,11 @@ _PRIOR_EXAMPLES = 2
 
 
 class Generator(nn.Module):
-    """G(ε) = Σ^½ε + net(Σ^½ε), on normalised latents. Untrained, it samples a Gaussian fit of the data.
+    """Turns noise ε into normalised latents in one pass: G(ε) = Σ^½ε + net(Σ^½ε).
 
-    Σ^½ is the symmetric root, which moves each ε the least. It is `dense`, or else diagonal. With
-    classes, Σ is the covariance within them, and the class's mean is added to Σ^½ε.
+    Σ is the latents' covariance, so an untrained generator samples a Gaussian fit of the data. Σ^½ is the
+    symmetric root, which moves each ε the least. It is `dense`, or else diagonal. With classes, Σ is the
+    covariance within them, and the class's mean is added to Σ^½ε.
     """
 
     root: Tensor
@@ -37,11 +38,12 @@ class Generator(nn.Module):
     def around(
         cls, architecture: Architecture, latents: Tensor, labels: Tensor | None = None, views: int = 1
     ) -> "Generator":
-        """An untrained generator for these latents, of which each image has `views`.
+        """Make an untrained generator with the covariance and class means of these latents.
 
-        Its statistics are exported, so none may show an image. No latent counts as longer than several others
-        are, and a class of which there are only a few here has no mean. With few examples for each dimension,
-        Σ is diagonal, since a dense one would record their span.
+        Each image has `views` rows: itself, and perhaps its mirror image. The statistics are exported, so
+        none may give an image away. The longest latents are therefore shortened to a length that several
+        reach, and a class with only a few examples here has no mean. With few examples for each dimension, Σ
+        is diagonal, since a dense one would record their span.
         """
         flat, crowd = latents.flatten(1), min(MIN_CROWD * views, len(latents))
         lengths = flat.norm(dim=1, keepdim=True)
@@ -61,7 +63,7 @@ class Generator(nn.Module):
 
     @torch.no_grad()
     def renumber(self, order: list[int]) -> None:
-        """Make the class that had the number `order[i]` class i."""
+        """Reorder the classes, so that the one that had the number `order[i]` becomes class i."""
         if self.means is not None and self.backbone.classes is not None:
             for table in (self.means, self.backbone.classes.weight):
                 table.copy_(table[order])

@@ -1,4 +1,4 @@
-"""Between the autoencoder's latents and the generator's."""
+"""Scaling the autoencoder's latents into the units that the generator works in, and back."""
 
 import torch
 from torch import Tensor, nn
@@ -30,10 +30,12 @@ class Normaliser(nn.Module):
         self.register_buffer("tails", torch.ones(2, *shape) if tails else None)
 
     def fit(self, latents: Tensor, *, each_dimension: bool, views: int = 1) -> None:
-        """One scale for all dimensions keeps the latents' geometry; `each_dimension` standardises them.
+        """Set the centre, the scale and any tails from training latents.
 
-        A dimension far narrower than the rest would drown in the generator's errors, and is widened.
-        The tails' reach is one that several images share, each in its `views` rows, and no outlier's own.
+        One scale for all dimensions keeps the latents' geometry; `each_dimension` standardises them instead.
+        A dimension far narrower than the rest would drown in the generator's errors, and is widened. The
+        tails' limit comes from a distance that several images reach, each with its `views` rows, and never
+        from one outlier.
         """
         least, most = latents.aminmax(dim=0)
         varies = most > least

@@ -16,7 +16,7 @@ _VECTOR_SIDE = 4
 
 
 class StandIn(nn.Module):
-    """Normalised latents of this `shape` to pictures with `channels`, about `side` pixels across.
+    """Decodes normalised latents of this `shape` to pictures with `channels`, about `side` pixels across.
 
     The pictures have the grid's proportions, or are square for any other latent. `size` is their exact width
     and height.
@@ -52,5 +52,5 @@ class StandIn(nn.Module):
         return self.layers(features)[..., : self.size[1], : self.size[0]]
 
     def fitted(self, images: Tensor) -> Tensor:
-        """Images (N, C, H, W) at the size of its own pictures."""
+        """Resize images (N, C, H, W) to the size of its own pictures."""
         return functional.interpolate(images, self.size[::-1], mode="bilinear", antialias=True)

@@ -1,4 +1,4 @@
-"""Principal component analysis, scaled so that every component has about the same variance."""
+"""Whitening: decorrelating features by principal component analysis, and scaling them to a like variance."""
 
 from dataclasses import dataclass
 
@@ -8,10 +8,11 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Whitening:
-    """Maps rows (..., d) to (x - `centre`) `matrix`, whose k columns run from the least component up.
+    """A fitted whitening, which maps rows x (..., d) to (x - `centre`) @ `matrix`.
 
-    A component of variance λ is divided by √(λ + ridge · mean λ), so that those which hold only noise are
-    not magnified. `variances` (k,) are what is left, which is under 1.
+    The matrix's k columns run from the least principal component up. A component of variance λ is divided by
+    √(λ + ridge · mean λ), so that those which hold only noise are not magnified. `variances` (k,) are the
+    components' variances after that, which are under 1.
     """
 
     centre: Tensor
@@ -20,7 +21,7 @@ class Whitening:
 
     @classmethod
     def fit(cls, rows: Tensor, ridge: float, most: int | None = None) -> "Whitening":
-        """Keep the `most` leading components of `rows` (n, d). The result is float64, on the CPU."""
+        """Fit to `rows` (n, d), keeping the `most` leading components. The result is float64, on the CPU."""
         values, vectors = torch.linalg.eigh(rows.T.cov().cpu().double())
         values = values.clamp(min=0)
         padded = values + ridge * values.mean() + 1e-30

@@ -23,7 +23,10 @@ LARGEST_DRAW = (1 << 31) - 1  # MPS draws 32-bit integers.
 
 @dataclass(frozen=True)
 class Runtime:
-    """Where the work runs, and the type of its matrix products. Weights and sums stay float32."""
+    """The device that the work runs on, its precision, and the processes that share it.
+
+    `dtype` is the type of matrix products. Weights and sums stay float32.
+    """
 
     device: torch.device
     dtype: torch.dtype
@@ -31,7 +34,10 @@ class Runtime:
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto", *, distributed: bool = False) -> "Runtime":
-        """If `distributed`, this process takes its part in the job that `torchrun` started, if any."""
+        """Make the runtime that --device and --precision ask for.
+
+        If `distributed`, this process takes its part in the job that `torchrun` started, if any.
+        """
         ranks, chosen = Ranks.join() if distributed else SOLO, _device(device)
         if ranks.world > 1 and chosen.type == "cuda":
             torch.cuda.set_device(chosen := _device(f"cuda:{os.environ.get('LOCAL_RANK', 0)}"))
@@ -78,10 +84,10 @@ class Runtime:
 
 @dataclass(frozen=True)
 class Stream:
-    """Random tensors drawn on the device.
+    """A seeded source of random tensors, drawn on the device.
 
-    Every one of the `ranks` draws the whole batch and keeps its own rows, so their number does not change
-    the batch.
+    Each of the `ranks` (the processes of a job) draws the whole batch and keeps its own rows, so their number
+    does not change the batch.
     """
 
     generator: torch.Generator
@@ -89,7 +95,7 @@ class Stream:
     ranks: Ranks = SOLO
 
     def reseed(self, seed: int, *names: object) -> None:
-        """Go on as the new stream of that seed and those names would."""
+        """Restart in place, as the stream that `Runtime.stream` makes for this seed and these names."""
         self.generator.manual_seed(_derive(seed, *names))
 
     def whole(self) -> "Stream":
@@ -106,7 +112,7 @@ class Stream:
         return self._own(partial(torch.randint, limit), count, ())
 
     def integers(self, count: int) -> Tensor:
-        """Up to `LARGEST_DRAW`, for a limit or odds that only a tensor holds."""
+        """Draw integers below `LARGEST_DRAW`, to choose by a limit or by odds that only a tensor holds."""
         return self.indices(LARGEST_DRAW, count)
 
     def rows(self, table: Tensor, count: int) -> Tensor:
@@ -126,7 +132,7 @@ def seeded(seed: int, *names: object) -> Iterator[None]:
 
 
 def is_out_of_memory(error: RuntimeError) -> bool:
-    """MPS has no class of error for it."""
+    """Whether the device ran out of memory. The text counts too, since MPS has no class of error for it."""
     return isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error)
 
 

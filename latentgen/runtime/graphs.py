@@ -11,7 +11,10 @@ Job = Callable[[], Tensor]
 
 
 class Recorder:
-    """A recorded job must read and write the same tensors every time, and never wait for the device."""
+    """Records a job as a CUDA graph, which replays its kernels without the cost of launching each.
+
+    A recorded job must read and write the same tensors every time, and never wait for the device.
+    """
 
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -27,7 +30,10 @@ class Recorder:
             return job()
 
     def record(self, job: Job, generator: torch.Generator) -> Job:
-        """Nothing runs yet. Each replay draws from `generator` as it is seeded by then."""
+        """Record the job without running it, and return a function that replays it.
+
+        Each replay draws from `generator` as it is seeded by then.
+        """
         graph = torch.cuda.CUDAGraph()
         with self._aside():
             # Older versions of torch need this. Newer ones find the generator themselves, and warn.

@@ -1,4 +1,7 @@
-"""The processes that share a job under `torchrun`. With one process, nothing here communicates."""
+"""Communication between ranks: the processes that share a job under `torchrun`.
+
+With one process, nothing here communicates.
+"""
 
 import atexit
 import os
@@ -24,7 +27,11 @@ class RankLost(LatentgenError):
 
 @dataclass(frozen=True)
 class Ranks:
-    """This process's `rank` among `world`. Every rank must make the same calls in the same order."""
+    """This process's place in a job, and its means of exchanging values with the others.
+
+    It is number `rank` of `world` processes, and rank 0 is the leader. Every rank must make the same calls in
+    the same order.
+    """
 
     rank: int = 0
     world: int = 1
@@ -87,11 +94,14 @@ class Ranks:
         return values.tolist()
 
     def least(self, size: int) -> int:
-        """A size that every rank has room for."""
+        """The smallest `size` on any rank, which every rank therefore has room for."""
         return -int(self.most(-size)[0])
 
     def each(self, job: Callable[[], T]) -> list[T]:
-        """Every rank's result of `job`. If it fails on one, it fails on all with that error."""
+        """Run `job` on every rank, and return all their results.
+
+        If it raises a LatentgenError or an OSError on one, it fails on all with that error.
+        """
         if self.world == 1:
             return [job()]
         outcome: tuple[T | None, Exception | None]
@@ -116,12 +126,12 @@ SOLO = Ranks()
 
 @cache
 def _host_group() -> Any:
-    """Ranks may wait here for as long as the leader trains an autoencoder."""
+    """The group for messages between CPUs. Ranks may wait in it while the leader trains an autoencoder."""
     return distributed.new_group(backend="gloo", timeout=_LEADER_TIMEOUT)
 
 
 def _leave() -> None:
-    """gloo's threads abort the process if they outlive the interpreter."""
+    """Shut communication down at exit, since gloo's threads abort the process if they outlive Python."""
     _host_group.cache_clear()
     if distributed.is_initialized():
         distributed.destroy_process_group()

@@ -8,7 +8,10 @@ from contextlib import contextmanager
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Collect the signals in a list, and deliver the first on leaving."""
+    """Hold back SIGINT and SIGTERM inside the block, and deliver the first on leaving.
+
+    They collect in the list that it gives, so the work can see them and stop early.
+    """
     received: list[int] = []
     wanted = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     handlers = {

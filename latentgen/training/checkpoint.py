@@ -1,4 +1,4 @@
-"""A stage's state, in the host's memory or as one safetensors file."""
+"""Saving and restoring a training stage, so that it can resume after a stop or go back after diverging."""
 
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
@@ -31,7 +31,10 @@ class Position:
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """All that a stage needs to go on or, once it is finished, only its results."""
+    """A snapshot of a stage, in the host's memory or as one safetensors file.
+
+    It holds all that the stage needs to go on or, once that is finished, only its results.
+    """
 
     position: Position
     tensors: dict[str, Tensor]
@@ -62,7 +65,11 @@ class Checkpoint:
         storage.write_tensors(path, _KIND, asdict(self.position), self.tensors)
 
     def fits(self, stage: Stage) -> bool:
-        """It must have every weight. A buffer that it lacks keeps the value that the stage gave it."""
+        """Whether it can be restored into this stage.
+
+        It must have every weight, in the right shape. A buffer that it lacks keeps the value that the stage
+        gave it.
+        """
         held = storage.under_prefix("stage", self.tensors)
         weights = dict(stage.named_parameters())
         return all(

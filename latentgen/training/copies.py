@@ -1,4 +1,4 @@
-"""Whether a generator hands back its training set."""
+"""Checking, during training, whether a generator copies its training set."""
 
 import math
 from collections.abc import Callable
@@ -18,9 +18,10 @@ _STEADY = 16
 
 
 class CopyCheck:
-    """Compares samples with unseen latents, over all classes and again over the rare ones alone.
+    """Measures copying, by whether samples lie nearer to training latents than unseen real latents do.
 
-    A rare class is the first to be learned by heart, and is too small a share to move the whole's figures.
+    It checks over all classes, and again over the rare ones alone. A rare class is the first to be learned by
+    heart, and is too small a share to move the whole's figures.
     """
 
     def __init__(self, data: Latents) -> None:
@@ -38,7 +39,10 @@ class CopyCheck:
                 self.rare = train.labels[rows[torch.arange(_CHECKED) % len(rows)]], unseen
 
     def measure(self, samples: Tensor, draw: Callable[[Tensor], Tensor]) -> Copying:
-        """The figures of `samples`, or those of what `draw` makes of rare labels if they are worse."""
+        """Measure the novelty and copy rate of `samples`, or of the rare classes if theirs are worse.
+
+        `draw` makes samples for given labels.
+        """
         train = self.data.window(0).latents[:_SEARCHED]
         found = [Copying.measure(nearest_distance(samples[:_CHECKED], train), self.unseen)]
         if self.rare:
@@ -54,8 +58,11 @@ class CopyCheck:
         return cautious.violation(math.prod(self.data.shape))
 
     def _unseen(self, seen: Examples, held_out: Examples) -> Tensor:
-        """A small validation split cannot place the 1st percentile, so training latents also stand in as
-        unseen ones. Each is measured against other families alone, or near-copies would set the bar."""
+        """The distances from unseen latents to their nearest training latents, which samples are held to.
+
+        A small validation split cannot place the 1st percentile, so training latents also stand in as unseen
+        ones. Each is measured only outside its own family of near-copies, which would otherwise set the bar.
+        """
         train, distances = self.data.train[:_SEARCHED], []
         for split, rank in ((held_out, 1), (seen, 2)):
             if len(split) and train.families is not None:

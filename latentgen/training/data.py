@@ -18,9 +18,11 @@ _LEAST_SURVEYED = 256
 
 @dataclass(frozen=True)
 class Examples:
-    """`latents` (N, *shape) on the device, with `labels` (N,) and `families` (N,) if there are any.
+    """A set of latents to draw batches from.
 
-    The rows of one family are near-copies or mirror images, and together weigh as much as any other example.
+    It holds `latents` (N, *shape) on the device, with `labels` (N,) and `families` (N,) if there are any. A
+    family is a group of rows that are near-copies or mirror images, and together weigh as much as any other
+    example.
     """
 
     latents: Tensor
@@ -37,14 +39,17 @@ class Examples:
         return Examples(self.latents[rows], labels, families)
 
     def draw(self, stream: Stream, count: int) -> "Examples":
-        """Classes come up by the square root of their size, so rare ones are learned, but not by heart."""
+        """Draw a random batch of `count` rows.
+
+        Classes come up by the square root of their size, so rare ones are learned, but not by heart.
+        """
         rows = self._rows(stream, count)
         return Examples(
             self.latents.index_select(0, rows), None if self.labels is None else self.labels[rows]
         )
 
     def spread(self, count: int) -> "Examples":
-        """As `draw`, but with no luck: each row comes up as nearly as often as its odds say."""
+        """Pick `count` rows with the odds of `draw` but no luck: each comes up about as often as they say."""
         points = ((torch.arange(count, dtype=torch.float64) + 0.5) * (LARGEST_DRAW / count)).long()
         return self[torch.searchsorted(self._bounds, points.to(self.latents.device), right=True)]
 
@@ -52,7 +57,7 @@ class Examples:
         return None if self.labels is None else self.labels[self._rows(stream, count)]
 
     def thinned(self, each: int) -> "Examples":
-        """The first `each` rows of every family, as many as statistics need."""
+        """A subset for statistics: the first `each` rows of every family, up to as many as they need."""
         head = self[: max(_LEAST_SURVEYED, _SURVEYED_NUMBERS // self.latents[0].numel())]
         if head.families is None:
             return head
@@ -61,7 +66,10 @@ class Examples:
         return head if early.all() else head[order[early].sort().values]
 
     def relabel(self, labels: Tensor | None, families: Tensor) -> None:
-        """Describe other latents, in the tensors that a recorded step reads."""
+        """Overwrite the labels and families after the latents were replaced.
+
+        It works in place, since a step that is recorded as a CUDA graph reads these very tensors.
+        """
         for column, values in ((self.labels, labels), (self.families, families)):
             if column is not None and values is not None:
                 column.copy_(values)
@@ -88,7 +96,7 @@ class Examples:
 
 @dataclass(frozen=True)
 class Windows:
-    """A training set too large for memory, as `count` equal fair samples that take turns.
+    """A training set too large for memory, as `count` windows: equal fair samples that are loaded in turn.
 
     `load` gives a window's labels and families, and its raw latents in pieces, each with its rows.
     """
@@ -99,9 +107,11 @@ class Windows:
 
 @dataclass
 class Latents:
-    """`classes` gives each class's size by name, in the order of their numbers.
+    """All the data of a run: normalised training and validation latents, and their `normaliser`.
 
-    Each image has `views` rows. `distinct_share` is the number of families over the number of images.
+    `classes` gives each class's size by name, in the order of their numbers. Each image has `views` rows:
+    itself, and perhaps its mirror image. `distinct_share` is the number of families over the number of
+    images.
     """
 
     train: Examples
@@ -124,9 +134,10 @@ class Latents:
         views: int = 1,
         inherited: Normaliser | None = None,
     ) -> "Latents":
-        """Works in place, since the latents may fill much of the memory.
+        """Fit a normaliser to the training latents, and apply it to both splits.
 
-        Networks that are already trained need the normaliser that they `inherited`.
+        It works in place, since the latents may fill much of the memory. Networks that are already trained
+        need the normaliser that they `inherited`, which is then used instead.
         """
         normaliser = Normaliser(tuple(train.latents.shape[1:])).to(train.latents.device)
         normaliser.fit(train.thinned(views).latents, each_dimension=each_dimension, views=views)
@@ -148,7 +159,7 @@ class Latents:
         return round(len(self.train) * (self.windows.count if self.windows else 1) * self.distinct_share)
 
     def turn_to(self, step: int, batch: int) -> None:
-        """Fill `train` with the latents of this step. A window stays for about one pass over it."""
+        """Fill `train` with this step's window, if it has windows. Each stays for about one pass over it."""
         self.window(step // max(_LEAST_STEPS_IN_WINDOW, len(self.train) // batch))
 
     def window(self, number: int) -> Examples:

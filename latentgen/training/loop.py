@@ -85,7 +85,7 @@ class Trainer:
 
 
 class _Attempt:
-    """One stage, from where it stood until it is finished or interrupted."""
+    """The training of one stage, from where it stood until it is finished or interrupted."""
 
     def __init__(
         self, trainer: Trainer, stage: Stage, at: Position, steps: int, seconds: float | None, share: float

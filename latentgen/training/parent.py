@@ -14,7 +14,10 @@ from latentgen.training.data import Latents
 
 @dataclass(frozen=True)
 class Parent:
-    """A trained generator, and its denoiser if that was kept. Each lists the classes in its own order."""
+    """The trained networks that a run continues from: a generator, and its denoiser if that was kept.
+
+    Each lists the classes in its own order.
+    """
 
     generator: Generator
     classes: Sequence[str]
@@ -22,7 +25,10 @@ class Parent:
     denoiser_classes: Sequence[str] = ()
 
     def hand_down_denoiser(self, child: Backbone, data: Latents) -> None:
-        """Without a denoiser, the generator's weights are the nearest thing, since they began as one."""
+        """Start the new run's denoiser, `child`, from the parent's.
+
+        Without a denoiser, the generator's weights are the nearest thing, since they began as one.
+        """
         if self.denoiser:
             _hand_down(self.denoiser, self.denoiser_classes, child, list(data.classes))
         else:
@@ -31,7 +37,10 @@ class Parent:
 
     @torch.no_grad()
     def generator_like(self, gaussian: Generator, data: Latents) -> Generator:
-        """A generator with the `gaussian`'s classes, which gives the parent's samples for those it knew."""
+        """Make the new run's starting generator, which gives the parent's samples for the classes it knew.
+
+        It has the classes of `gaussian`, the new run's untrained generator.
+        """
         child = copy.deepcopy(gaussian)
         names = list(data.classes)
         _hand_down(self.generator.backbone, self.classes, child.backbone, names)
@@ -46,7 +55,10 @@ class Parent:
 
 @torch.no_grad()
 def _hand_down(parent: Backbone, theirs: Sequence[str], child: Backbone, ours: Sequence[str]) -> None:
-    """Layers that read the context gain or lose the class's columns, if only one network has classes."""
+    """Copy a backbone's weights into another, matching `theirs` and `ours` classes by name.
+
+    If only one network has classes, the layers that read the context gain or lose the class's columns.
+    """
     weights = parent.state_dict()
     meanings = weights.pop("classes.weight", None)
     own = child.state_dict()

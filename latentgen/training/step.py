@@ -39,7 +39,10 @@ class Step:
             optimizer.param_groups[0]["lr"] = torch.zeros((), device=runtime.device)
 
     def __call__(self, number: int, rate_factor: float) -> Tensor:
-        """Return the loss, which the next step may overwrite."""
+        """Take step `number`, at `rate_factor` times the learning rates.
+
+        Returns the loss, which the next step may overwrite.
+        """
         self.stage.prepare(number)
         if self.recorder and not self.replay and self.rehearsed == _REHEARSALS:
             self._record(self.recorder)
@@ -74,7 +77,7 @@ class Step:
         return loss.detach()
 
     def _record(self, recorder: Recorder) -> None:
-        """If any rank cannot record the step, all of them go on without a graph."""
+        """Record `update` as a CUDA graph. If any rank cannot, all of them go on without one."""
         cause = ""
         self._allow_capture(True)
         try:
@@ -91,6 +94,9 @@ class Step:
             self.progress(Notice(f"{self.stage.title}: {slower}"))
 
     def _allow_capture(self, allowed: bool) -> None:
-        """torch's fused optimizers work alike either way, but refuse or warn if this flag disagrees."""
+        """Tell the optimizers whether they are being recorded.
+
+        torch's fused optimizers work alike either way, but refuse or warn if this flag disagrees.
+        """
         for optimizer in self.stage.every_optimizer():
             optimizer.param_groups[0]["capturable"] = allowed

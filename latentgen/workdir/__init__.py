@@ -1,1 +1,4 @@
-"""The work folder. Only this package knows which file is where."""
+"""The work folder, which holds the autoencoder, the cached latents and the runs.
+
+Only this package knows which file is where.
+"""

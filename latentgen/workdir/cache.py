@@ -1,4 +1,7 @@
-"""Latents on disk: append-only safetensors shards, and tables of the rows' splits, labels and use."""
+"""The cache of latents on disk, with tables of the examples' splits, labels and use.
+
+An example is known by its key, a hash of its content. Latents are appended in safetensors files: shards.
+"""
 
 import hashlib
 import math
@@ -31,10 +34,11 @@ class Labels:
 
 
 class Cache:
-    """A folder of shards. A shard's `latents` are (N, views, ...): each image, then its mirror if asked.
+    """Stores a work folder's latents, and finds them by key.
 
-    A shard is mapped only while it is read. Its pages then leave the process's memory, and Windows, which
-    cannot replace a mapped file, lets it be pruned.
+    A shard's `latents` are (N, views, ...), where the views are each image, then its mirror if asked. A shard
+    is mapped only while it is read. Its pages then leave the process's memory, and Windows, which cannot
+    replace a mapped file, lets it be pruned.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -81,7 +85,7 @@ class Cache:
         self._write(path, tensors | {"keys": _pack(rows.keys), "latents": latents})
 
     def placement(self, *, distinct: bool) -> Placement:
-        """The split and the relatives of every cached example. Only those not yet placed cost time."""
+        """The split, copies and near-copies of every cached example. Only those not yet placed cost time."""
         keys, stored = self.keys(), self._stored_placement()
         if stored and stored.searched and stored.keys == keys:
             return stored
@@ -95,7 +99,7 @@ class Cache:
         storage.write_tensors(self._placement, _PLACEMENT, {}, tensors | {"keys": _pack(placement.keys)})
 
     def select(self, placement: Placement, used: np.ndarray) -> None:
-        """Put the examples at these positions in use, and no others."""
+        """Record that the examples at the positions `used` are in use, and no others."""
         tensors = {
             str(split): _pack(
                 sorted(placement.keys[i] for i in used[placement.split[used] == number].tolist())
@@ -142,7 +146,10 @@ class Cache:
         )
 
     def hashes(self) -> dict[bytes, bytes]:
-        """The key of each file that was last seen with some signature. Damage only costs hashing again."""
+        """Map the signatures of files seen before to their keys, so that unchanged ones are not hashed again.
+
+        Damage to this table only costs hashing again.
+        """
         try:
             pairs = _unpack(storage.read_tensors(self._hashes, _HASHES, verify=True)[1]["pairs"])
         except InputError:
@@ -177,7 +184,7 @@ class Cache:
         return {split: len(storage.read_tensors(self._selection, _SELECTION)[1][split]) for split in SPLITS}
 
     def digest(self) -> str:
-        """Changes whenever the images in use do."""
+        """A short hash of which images are in use, which changes whenever they do."""
         return hashlib.sha256(self._selection.read_bytes()).hexdigest()[:16]
 
     def latents(self, split: Split) -> Tensor:
@@ -191,7 +198,7 @@ class Cache:
         return gathered
 
     def pieces(self, keys: Sequence[bytes]) -> Iterator[tuple[Tensor, Tensor]]:
-        """From each shard, some places in `keys` and their latents."""
+        """Read the latents of `keys` a shard at a time. Yields some places in `keys`, and their latents."""
         places = {key: place for place, key in enumerate(keys)}
         for path, held in list(self._keys.items()):
             targets = torch.tensor([places.pop(key, -1) for key in _unpack(held)])
@@ -259,7 +266,7 @@ def _rows(shard: dict[str, Tensor]) -> Rows:
 
 
 def _shortened(latents: Tensor) -> Tensor:
-    """Long rows as short ones at about the same distances: sums of their numbers, under random signs."""
+    """Shorten long rows for comparing, at about the same distances, by sums under random signs."""
     if (size := latents.shape[1]) <= _COMPARED_NUMBERS:
         return latents
     signs = torch.randn(size, generator=torch.Generator().manual_seed(0)).sign()

@@ -1,4 +1,4 @@
-"""From the cache to the latents and classes that training sees."""
+"""Choosing and loading, from the cache, the latents and classes that training sees."""
 
 import hashlib
 import json
@@ -31,10 +31,11 @@ _TRAINING_SHARE = 0.8
 
 @dataclass(frozen=True)
 class Dataset:
-    """The keys of each split. `names` gives each one's class, if the generator takes one.
+    """The examples that a run uses, as the keys of each split.
 
-    `heads` maps each key that has near-copies to the one that stands for them all. `left_out` has the
-    number of images in each class that is too small to learn.
+    `names` gives each key's class, if the generator takes one. `heads` maps each key that has near-copies to
+    the one that stands for them all. `left_out` has the number of images in each class that is too small to
+    learn.
     """
 
     cache: Cache
@@ -47,7 +48,7 @@ class Dataset:
 
     @classmethod
     def divided(cls, work: Workdir, *, conditional: bool, all_images: bool = False) -> "Dataset":
-        """Every image in use or, if `conditional`, every one with a label.
+        """Gather the splits of every image in use or, if `conditional`, of every one with a label.
 
         With `all_images`, the test split joins the training split.
         """
@@ -71,7 +72,10 @@ class Dataset:
     def open(
         cls, work: Workdir, *, conditional: bool, all_images: bool = False, progress: Progress = silent
     ) -> "Dataset":
-        """What `fit` learns from. The classes that it leaves out would give their few images away."""
+        """Gather what `fit` learns from, and check that it is enough.
+
+        It leaves out classes so small that the generator would give their few images away.
+        """
         dataset = whole = cls.divided(work, conditional=conditional, all_images=all_images)
         everything = [*whole.train, *whole.validation, *whole.test]
         unused = {"without a label": sum(whole.cache.counts().values()) - len(everything)}
@@ -104,7 +108,7 @@ class Dataset:
         return replace(self, **splits)  # type: ignore[arg-type]
 
     def families(self, keys: Sequence[bytes]) -> Tensor:
-        """A number for each key, which near-copies share."""
+        """A family number for each key, which near-copies share."""
         heads = bytearray().join(map(self.heads.get, keys, keys))
         return torch.from_numpy(np.frombuffer(heads, np.int64)[::2].copy())
 
@@ -119,7 +123,7 @@ class Dataset:
         return members
 
     def _topped_up(self) -> "Dataset":
-        """A small class takes training images from its held-out ones, until it has its fair share.
+        """Move held-out images of each small class to training, until it has its fair share.
 
         One that is also far smaller than the others takes them all, since those can serve for validation.
         """
@@ -146,7 +150,10 @@ class Dataset:
         return replace(self, train=sorted([*self.train, *moved]), validation=validation, test=test)
 
     def classes(self) -> dict[str, int]:
-        """Sizes by name. The order follows the images' content, so renaming classes changes nothing else."""
+        """Each class's number of training images, by name.
+
+        The order follows the images' content, so renaming classes changes nothing else.
+        """
         return dict(Counter(self.names[key] for key in self.train)) if self.names else {}
 
     def labels_digest(self) -> str:
@@ -156,7 +163,7 @@ class Dataset:
 
     @cached_property
     def examples(self) -> int:
-        """The training latents, with near-copies counted once."""
+        """The number of training latents, with near-copies counted once."""
         return self.distinct(self.train) * self.cache.views
 
     def room(self, runtime: Runtime, megabytes: int) -> int:
@@ -171,7 +178,10 @@ class Dataset:
         each_dimension: bool = False,
         inherited: Normaliser | None = None,
     ) -> Latents:
-        """What there is no `room` for is read in turns."""
+        """Load the training and validation latents onto the device, normalised.
+
+        A training set for which there is no `room` is read in turns, a window at a time.
+        """
         cache = self.cache
         classes = self.classes()
         fitting = self.room(runtime, megabytes)

@@ -28,10 +28,10 @@ _TUNED = "tuned decoder"
 class Settings:
     """What a work folder's latents were made from. All but the paths, `options` and `report` stay fixed.
 
-    `fingerprint` is the hash of an autoencoder that came from this machine. `training` holds the options
-    that one trained here was given, and `trained_on` the size of the set that it was trained for.
-    `levels` has black and white for each depth of image, or is None if each file had its own. `options` has
-    the words that chose the images and labels last time.
+    `fingerprint` is the hash of an autoencoder that came from this machine. For an autoencoder trained here,
+    `training` holds the options that it was given, and `trained_on` the size of the set that it was trained
+    for. `levels` has black and white for each depth of image, or is None if each file had its own. `options`
+    has the command-line options that chose the images and labels last time.
     """
 
     source: str
@@ -62,6 +62,8 @@ class Settings:
 
 
 class Workdir:
+    """A work folder: the paths of its files, and access to its settings, cache and autoencoder."""
+
     def __init__(self, path: PathLike | None) -> None:
         self.path = Path(path or os.environ.get(WORKDIR_VARIABLE) or DEFAULT_WORKDIR).expanduser()
         self.autoencoder_file = self.path / "autoencoder.safetensors"
@@ -149,7 +151,10 @@ class Workdir:
         raise InputError(f"{state} in {self.path}. Run `{self.command('encode FOLDER')}` first.")
 
     def autoencoder(self, *, encoder: bool) -> autoencoders.Autoencoder:
-        """With its tuned decoder, if it has one. A local one comes sealed."""
+        """Load the folder's autoencoder, with its tuned decoder if it has one.
+
+        One that the user's own code builds comes as `Sealed`, without that code.
+        """
         description, weights = storage.read_tensors(self.autoencoder_file, "autoencoder", verify=True)
         if self.tuned_decoder.exists():
             weights |= storage.read_tensors(self.tuned_decoder, _TUNED, verify=True)[1]
@@ -159,14 +164,14 @@ class Workdir:
             raise InputError(f"The weights in {self.autoencoder_file} do not match its header.") from error
 
     def has_encoder(self) -> bool:
-        """Latents can be imported with a sampler's decoder, or with nothing."""
+        """Whether it can encode images. Imported latents may have only a sampler's decoder, or nothing."""
         if not self.autoencoder_file.exists():
             return False
         header, tensors = storage.read_tensors(self.autoencoder_file, "autoencoder")
         return header["family"] == autoencoders.Local.family or any("encoder." in name for name in tensors)
 
     def autoencoder_family(self) -> str | None:
-        """Known without building the model, which can take seconds."""
+        """The autoencoder's family, read from its header, since building the model can take seconds."""
         stored = self.settings().autoencoder and storage.read_tensors(self.autoencoder_file, "autoencoder")
         return stored[0].get("family") if stored else None
 
@@ -178,18 +183,24 @@ class Workdir:
         storage.write_tensors(self.autoencoder_file, "autoencoder", description, autoencoder.stored())
 
     def save_tuned_decoder(self, autoencoder: autoencoders.Builtin) -> None:
-        """The first autoencoder stays, since other work folders may know it by its content."""
+        """Save a tuned decoder in a file of its own.
+
+        The first autoencoder stays, since other work folders may know it by its content.
+        """
         tensors = storage.with_prefix("decoder", autoencoder.decoder.state_dict())
         storage.write_tensors(self.tuned_decoder, _TUNED, {}, tensors)
 
     def decoder_version(self) -> str:
-        """Changes whenever the decoder is tuned, and is empty before that."""
+        """A short hash that changes whenever the decoder is tuned, and is empty before that."""
         exists = self.tuned_decoder.exists()
         return hashlib.sha256(self.tuned_decoder.read_bytes()).hexdigest()[:16] if exists else ""
 
 
 def option_words(options: Mapping[str, object]) -> str:
-    """Options as a shell takes them, each after a space. True is a flag, and None and False are left out."""
+    """Write options as a shell takes them, each after a space.
+
+    True is a flag, and None and False are left out.
+    """
     given = {name: value for name, value in options.items() if value is not None and value is not False}
     return "".join(
         f" --{name}" + ("" if v is True else f" {shlex.quote(str(v))}") for name, v in given.items()

@@ -35,14 +35,14 @@ def save(work: Workdir, cache: Cache, keys: Sequence[bytes], pixels: np.ndarray)
 
 
 def are_current(work: Workdir, cache: Cache) -> bool:
-    """Whether they are whole, and of the images that are now in use."""
+    """Whether the saved copies are undamaged, and of the images that are now in use."""
     with suppress(InputError):
         return storage.read_tensors(work.originals, _KIND, verify=True)[0]["latents"] == cache.digest()
     return False
 
 
 def load(work: Workdir, cache: Cache) -> Pairs:
-    """The images with their latents, and with their mirror images if the cache has those."""
+    """Load the saved images with their latents, and with their mirror images if the cache has those."""
     header, tensors = storage.read_tensors(work.originals, _KIND)
     latents = cache.gather([bytes.fromhex(key) for key in header["keys"]])
     views = [tensors["pixels"], tensors["pixels"].flip(2)][: cache.views]

@@ -1,4 +1,7 @@
-"""Named training runs in a work folder: what each holds, and which one a request means."""
+"""Named training runs in a work folder: what each holds, and which one a request means.
+
+A request is everything that decides the result of a `fit`, and each run stores its own.
+"""
 
 import json
 import re
@@ -32,7 +35,11 @@ _QUERY_TABLES = ("cf", "ncf")
 
 @dataclass(frozen=True)
 class Learned:
-    """The starts of the keys of the images that a run or its parents saw, and its denoiser's classes."""
+    """What a run has learned from, for the runs that continue it.
+
+    `images` has the first 8 bytes of the key of each image that it or its parents saw. `classes` are its
+    denoiser's.
+    """
 
     images: np.ndarray
     classes: list[str]
@@ -42,7 +49,10 @@ class Learned:
 
 
 class Run:
-    """A folder under `runs`. It is finished once it holds a generator, which never changes after that."""
+    """One training run's folder, under `runs`.
+
+    It is finished once it holds a generator, which never changes after that.
+    """
 
     def __init__(self, work: Workdir, name: str) -> None:
         self.name = name
@@ -61,7 +71,7 @@ class Run:
         return self.path / "checkpoints" / f"{stage}.safetensors"
 
     def stage_file(self, stage: str) -> Path:
-        """What a finished run keeps of a stage, for other runs to start from."""
+        """The file in which a finished run keeps a stage, for other runs to start from."""
         untidied = self.checkpoint_file(stage)  # A kill can come just after the run has finished.
         return untidied if untidied.exists() else self.path / untidied.name
 
@@ -69,9 +79,9 @@ class Run:
         return self.path / "previews" / f"{step:07d}-{stage}.png"
 
     def request(self) -> Header:
-        """Everything that decides the result. A setting that the file leaves out was at its default.
+        """Read the run's request: everything that decides its result.
 
-        One that no longer exists is ignored.
+        A setting that the file leaves out was at its default. One that no longer exists is ignored.
         """
         stored = storage.read_json(self.request_file, "run")
         defaults = run_settings(Config()).items()
@@ -142,7 +152,7 @@ def read_metrics(folder: Path) -> list[Header]:
 
 
 def run_settings(config: Config) -> Header:
-    """The tables that a run's result depends on."""
+    """The tables of the configuration that a run's result depends on."""
     return {name: table for name, table in asdict(config).items() if name not in ("autoencoder", "resources")}
 
 
@@ -159,12 +169,12 @@ def all_runs(work: Workdir) -> list[Run]:
 
 
 def matching_runs(work: Workdir, request: Header) -> list[Run]:
-    """The newest first."""
+    """The runs that answer this request, the newest first."""
     return [run for run in reversed(all_runs(work)) if run.answers(request)]
 
 
 def open_run(work: Workdir, request: Header, name: str | None, progress: Progress, *, restart: bool) -> Run:
-    """The run that this request finished or left unfinished, or else a new one."""
+    """Find the run, finished or not, that this request made before, or else start a new one."""
     if name is not None:
         if not re.fullmatch(r"\w[\w.-]{0,63}", name):
             raise InputError(f"--name {name} must be up to 64 letters, digits, dots, dashes and underscores.")
@@ -216,7 +226,10 @@ def finished_run(work: Workdir, name: str | None) -> Run:
 
 
 def _borrow_stages(work: Workdir, run: Run, progress: Progress) -> None:
-    """A run that differs only in its queries has trained the first stages exactly as this one would."""
+    """Copy the first stages from a finished run that differs only in its queries, if there is one.
+
+    That run has trained them exactly as this one would.
+    """
     request = run.request()
     for other in filter(lambda other: other.finished, all_runs(work)):
         if (
@@ -236,7 +249,7 @@ def _borrow_stages(work: Workdir, run: Run, progress: Progress) -> None:
 
 
 def _identity(request: Header) -> Header:
-    """What a run started from counts by its weights, wherever the file has moved."""
+    """A request in the form that is compared. What it started from counts by its weights, not its path."""
     return request | {"from": request.get("from", {}).get("generator")}
 
 
@@ -246,7 +259,7 @@ def _without_queries(request: Header) -> Header:
 
 
 def _planned_depth(config: Header) -> Header:
-    """In format 1, `blocks = 4` was the default."""
+    """Read `blocks = 4`, which was format 1's default, as leaving the depth to the plan."""
     network = config["network"]
     return config | {"network": network | {"blocks": 0}} if network["blocks"] == 4 else config
 

@@ -1,4 +1,4 @@
-"""Which images are copies or near-copies of each other, and the split that each of them is in."""
+"""Dividing examples into training, validation and test splits, with copies and near-copies kept together."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 
 @dataclass(frozen=True)
 class Rows:
-    """What is known of some examples besides their latents.
+    """What the cache keeps about some examples besides their latents, mainly to find copies among them.
 
     `prints` (N, 2) holds hashes of each image's pixels and of how its file was saved. With the `thumbnails`
     they show up copies. `paged` marks the files that had further pages or frames.
@@ -28,7 +28,7 @@ class Rows:
 
     @classmethod
     def known_by(cls, keys: list[bytes], thumbnails: np.ndarray | None = None) -> "Rows":
-        """Examples whose keys stand for their content."""
+        """Make rows for examples that have no hashes of pixels. Their keys stand for their content."""
         prints = np.frombuffer(b"".join(keys), np.int64).reshape(-1, 2) * [1, 0]
         small = np.zeros((len(keys), 0), np.uint8) if thumbnails is None else thumbnails
         return cls(keys, small, prints, np.zeros(len(keys), bool))
@@ -45,10 +45,11 @@ class Rows:
 
 @dataclass(frozen=True)
 class Placement:
-    """For each key, the number of its `split` in SPLITS, of its `picture` and of its `family`.
+    """Which split each example is in, and which others are its copies or near-copies.
 
-    Copies share a picture, and only one of them is used. Near-copies share a family, which counts as one
-    example. `searched` is False if nobody has looked for families yet.
+    Each key has three numbers. `split` is an index into SPLITS. Copies share a `picture`, and only one of
+    them is used. Near-copies share a `family`, which counts as one example. `searched` is False if nobody has
+    looked for families yet.
     """
 
     keys: list[bytes]
@@ -58,7 +59,7 @@ class Placement:
     searched: bool = True
 
     def used(self, wanted: set[bytes]) -> np.ndarray:
-        """The position of the first `wanted` copy of each picture."""
+        """The positions of the examples to use: the first `wanted` copy of each picture."""
         positions = np.flatnonzero([key in wanted for key in self.keys])
         return np.sort(positions[np.unique(self.picture[positions], return_index=True)[1]])
 
@@ -67,12 +68,12 @@ class Placement:
         return int(np.count_nonzero(np.bincount(self.family[positions])))
 
     def families(self, positions: np.ndarray) -> dict[str, int]:
-        """The same for each split."""
+        """How many families each split has at these `positions`."""
         return {name: self.examples(positions[self.split[positions] == i]) for i, name in enumerate(SPLITS)}
 
 
 def split_of(keys: Sequence[bytes]) -> np.ndarray:
-    """80% training, 10% validation and 10% test, decided by content alone."""
+    """Give each key a split, by its content alone: 80% training, 10% validation and 10% test."""
     tenth = np.frombuffer(b"".join(keys), ">u4")[3::4] % 10
     return np.where(tenth < 2, tenth + 1, 0).astype(np.uint8)
 
@@ -80,10 +81,10 @@ def split_of(keys: Sequence[bytes]) -> np.ndarray:
 def place(
     rows: Rows, earlier: Placement | None, *, distinct: bool, latents: Tensor | None = None
 ) -> Placement:
-    """Put each family in one split. What was placed `earlier` never moves, and its new relatives join it.
+    """Find the copies and the families of near-copies among `rows`, and put each family in one split.
 
-    Examples without thumbnails are compared by their `latents`, if given. If they are said to be `distinct`,
-    only copies form families.
+    What was placed `earlier` never moves, and its new relatives join it. Examples without thumbnails are
+    compared by their `latents`, if given. If they are said to be `distinct`, only copies form families.
     """
     own, places = np.arange(len(rows.keys)), {key: i for i, key in enumerate(earlier.keys)} if earlier else {}
     before = np.array([places.get(key, -1) for key in rows.keys])

@@ -1,4 +1,4 @@
-"""The code that this user has named for a work folder's autoencoder.
+"""Remembering which code this user has named for a local autoencoder, so that it need be named only once.
 
 The record is in the user's own state folder, so a work folder from elsewhere cannot choose what runs.
 """
@@ -24,7 +24,7 @@ def remember(autoencoder: Autoencoder, spec: str) -> None:
 
 
 def unseal(autoencoder: Autoencoder, spec: str | None = None) -> Autoencoder:
-    """Give a local autoencoder the code that is named now or was named before, if there is any."""
+    """Make a `Sealed` autoencoder runnable, with the code named now or before, if there is any."""
     if not isinstance(autoencoder, Sealed):
         return autoencoder
     if spec:

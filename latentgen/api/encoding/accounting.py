@@ -1,4 +1,4 @@
-"""Where each of a source's files went."""
+"""Accounting for every file of a source, so that `encode` can say why some are not used."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -14,9 +14,10 @@ from latentgen.workdir.splits import Placement
 
 @dataclass(frozen=True)
 class Account:
-    """Each file is one of the usable `images`, or `skipped` as unreadable, or `ignored` for some reason.
+    """What became of a source's files.
 
-    Of the images, `duplicates` are left out, and `near_copies` are used but add nothing to the set's size.
+    Each is one of the usable `images`, or `skipped` as unreadable, or `ignored` for some reason. Of the
+    images, `duplicates` are left out, and `near_copies` are used but add nothing to the set's size.
     """
 
     images: int
@@ -41,7 +42,10 @@ class Account:
 def account(
     inputs: Reader | LatentFile, keys: Sequence[bytes], placement: Placement, used: np.ndarray
 ) -> Account:
-    """For a job on the examples with these `keys`, of which those at the positions `used` are in use."""
+    """Count what became of the files, in a job on the examples with these `keys`.
+
+    `used` has the positions, in the `placement`, of those that are in use.
+    """
     images = sum(len(inputs.indices(key)) for key in set(keys).intersection(placement.keys))
     skipped, ignored = (inputs.skipped, inputs.passed) if isinstance(inputs, Reader) else ({}, {})
     if beyond := sum(

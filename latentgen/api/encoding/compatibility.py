@@ -27,7 +27,10 @@ def continued(
     inputs: Reader | LatentFile,
     keys: Sequence[bytes],
 ) -> Settings:
-    """The work folder's settings, provided that a request to use these `keys` agrees with them."""
+    """Check that a request to encode these `keys` agrees with a used work folder, and return its settings.
+
+    The settings come back with the request's paths, options, levels and bands.
+    """
     stored, cached = work.settings(), set(cache.keys())
     given = stored.training | {"config": asdict(AutoencoderConfig(**stored.training.get("config", {})))}
     changed = [option for option, value in wanted.training.items() if given.get(option) != value]
@@ -76,7 +79,10 @@ def continued(
 
 
 def _same_source(path: str, stored_path: str, keys: Sequence[bytes], cached: set[bytes]) -> bool:
-    """A source that was moved or copied is known by its content. A parent or a subfolder is another one."""
+    """Whether a source is the one that filled the cache.
+
+    One that was moved or copied is known by its content. A parent or a subfolder is another source.
+    """
     if path == stored_path:
         return True
     nested = Path(path).is_relative_to(stored_path) or Path(stored_path).is_relative_to(path)

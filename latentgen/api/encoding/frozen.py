@@ -43,6 +43,7 @@ _LEAST_CELLS, _ENOUGH_PIXELS = 16, 256
 def frozen_for_images(
     choice: Choice, reader: Reader, keys: Sequence[bytes], size: Size | None, runtime: Runtime
 ) -> Autoencoder:
+    """Load the chosen autoencoder for these images, settle their size, and try it out unless it is reused."""
     own, grey = reader.typical_size(keys), reader.all_grey(keys)
     autoencoder: Autoencoder
     if choice.kind in ("reused", "pythae"):
@@ -64,7 +65,10 @@ def frozen_for_images(
 
 
 def frozen_for_latents(choice: Choice, latent_shape: tuple[int, ...], progress: Progress) -> Autoencoder:
-    """The size of the images is whatever the decoder makes of such a latent."""
+    """Load the chosen autoencoder to decode imported latents, and check that it takes their shape.
+
+    The size of the images is whatever the decoder makes of such a latent.
+    """
     if choice.kind in ("builtin", "timm"):
         raise InputError(
             f"{choice.spec} trains a decoder on images. With --latents, name one that is trained."
@@ -148,7 +152,7 @@ def _sized_diffusers(model: Any, own: Size, size: Size | None, tier: str, *, gre
 
 
 def _sized_local(choice: Choice, own: Size, size: Size | None, tier: str, *, grey: bool) -> Autoencoder:
-    """The first likely size that comes out of the model as it went in."""
+    """Wrap the user's own model at the first likely size whose images come out of it as they went in."""
     failures: list[str] = []
     likely = [] if size else _likely_sizes(choice.module, own, tier)
     for (width, height), channels in product([size] if size else likely, (1, 3) if grey else (3, 1)):

@@ -36,7 +36,10 @@ _ROW_BYTES = 465  # An image's keys and thumbnail.
 def read_blocks(
     reader: Reader, keys: Sequence[bytes], shape: ImageShape, ranks: Ranks = SOLO
 ) -> Generator[tuple[Rows, Tensor, np.ndarray]]:
-    """Read a block at a time: its rows, the places among them of this rank's images, and those images."""
+    """Read images a block at a time, sharing the work among the `ranks` (the processes of the job).
+
+    Yields the whole block's `Rows`, the places among them of this rank's images, and those images.
+    """
     size, ordered = max(1, min(_BLOCK_IMAGES, _BLOCK_BYTES // shape.numbers)), reader.in_reading_order(keys)
     blocks = [ordered[start : start + size] for start in range(0, len(ordered), size)]
     pixels = np.empty(0)
@@ -75,7 +78,7 @@ def encode_images(
     *,
     mirror: bool,
 ) -> int:
-    """Append the latents of the images with these keys, and return how many could be read.
+    """Encode the images with these keys into the cache, and return how many could be read.
 
     The autoencoder is loaded only once there is something to encode.
     """
@@ -105,7 +108,10 @@ class _Encoding:
         return self.runtime.place(self.load())
 
     def block(self, rows: Rows, places: Tensor, pixels: Tensor, cache: Cache) -> None:
-        """Encode a shard at a time, which the leader writes. A signal cuts the shard short and saves it."""
+        """Encode a block, one shard (cache file) at a time, which the leading rank writes.
+
+        A signal cuts the shard short and saves it.
+        """
         ranks = self.runtime.ranks
         self.reading = self.reading or (time.monotonic() - self.started) / len(rows.keys)
         size = self.autoencoder.batch_size() * _BATCHES_IN_SHARD

@@ -26,7 +26,10 @@ Classes = Sequence[str | None]
 
 @dataclass(frozen=True)
 class Found:
-    """A class or None for each entry of a source. `asked` says that the user chose where they came from."""
+    """The labels that were found for a source: a class or None for each of its entries.
+
+    `asked` says that the user chose where they came from.
+    """
 
     classes: Classes
     asked: bool
@@ -35,7 +38,10 @@ class Found:
 def find_labels(
     inputs: Reader | LatentFile, file: Path | None, asked: Asked, progress: Progress
 ) -> Found | None:
-    """The labels in a `file`, or else the source's own. Those that nobody asked for cannot stop the job."""
+    """Find each example's class: in `file` if one is given, or else in the source itself.
+
+    A fault in labels that the user did not ask for gives a notice, and cannot stop the job.
+    """
     wanted = bool(file or asked.label or asked.file)
 
     def unusable(error: InputError) -> None:
@@ -86,7 +92,7 @@ def _carried(
 
 
 def _by_names(reader: Reader, find: Callable[[list[str]], Classes | None]) -> Classes | None:
-    """What `find` makes of the images' names, among which masks and latentgen's own outputs do not count."""
+    """Label the source's entries by calling `find` on their names, without masks and latentgen's outputs."""
     names = {index: name for index, name in enumerate(reader.source.names or ()) if index not in reader.aside}
     if (found := find(list(names.values()))) is None:
         return None

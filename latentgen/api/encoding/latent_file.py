@@ -17,7 +17,10 @@ _SHARD_BYTES = 1 << 26
 
 
 class LatentFile:
-    """Ready latents (N, ...), checked and named by content."""
+    """A user's file of ready latents (N, ...), which takes the place of a `Reader` of images.
+
+    Its rows are checked, and each is known by a key: a hash of its content.
+    """
 
     def __init__(self, path: Path) -> None:
         array = load_array(path, least_axes=2, preferred=("latents",))

@@ -19,9 +19,9 @@ _COLUMNS, _MOST_SHOWN = 8, 32
 def reconstruct(
     work: Workdir, decoder: autoencoders.Autoencoder, cache: Cache, reader: Reader, runtime: Runtime
 ) -> float:
-    """Write rows of originals, each above its reconstructions, and return their PSNR in dB.
+    """Write the sheet that shows how good any sample can look, and return its images' PSNR in dB.
 
-    They are held-out images, and bound how good any sample can look.
+    It has rows of held-out originals, each above its reconstructions.
     """
     decoder = runtime.place(decoder)
     available = cache.selected("validation") or cache.selected("train") or cache.selected("test")
@@ -43,7 +43,10 @@ def reconstruct(
 
 
 def keep_originals(work: Workdir, cache: Cache, reader: Reader) -> None:
-    """Only a decoder from elsewhere may be too slow to give `fit` the pictures that it needs."""
+    """Save small copies of training images, if `fit` may need them to learn a stand-in for the decoder.
+
+    Only a decoder that was trained elsewhere may be too slow to give `fit` the pictures that it needs.
+    """
     shape = work.settings().image_shape
     assert shape
     needed = work.autoencoder_family() not in autoencoders.TRAINED_HERE and min(shape.size) >= LEAST_SIDE

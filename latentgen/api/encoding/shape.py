@@ -1,4 +1,4 @@
-"""The size and the channels at which a new work folder learns its images, and notices of what that loses."""
+"""Choosing the size and channels of a new work folder's images, and telling the user what that loses."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +23,10 @@ _MUCH_CROPPED = 0.5
 
 @dataclass
 class Shaping:
-    """For the images with these `keys`. `size` and `alpha` are what the user asked for, if anything."""
+    """Chooses and checks the shape at which the images with these `keys` are learned.
+
+    `size` and `alpha` are what the user asked for, if anything.
+    """
 
     reader: Reader
     keys: Sequence[bytes]
@@ -79,7 +82,10 @@ class Shaping:
             self._say(f"At {shape}, cropping keeps {kept:.0%} of a typical image. {advice}")
 
     def _default_size(self, most: int) -> Size:
-        """Pixel art that is too large goes back to one pixel for each square, if that is near enough."""
+        """The images' own size, scaled to at most `most` pixels a side.
+
+        Pixel art that is too large goes back to one pixel for each square instead, if that is near enough.
+        """
         own = self.reader.typical_size(self.keys)
         if (block := self.style.block) and most < max(own) <= min(2 * most, MAX_BUILTIN_SIDE) * block:
             squares = max(own) // block

@@ -35,7 +35,10 @@ def open_images(
     strict: bool,
     progress: Progress,
 ) -> Reader:
-    """A reader whose `reading` has the levels that are `asked` for, or the folder's, or the set's own."""
+    """Open the images at `path` for `encode`, and settle their levels: the values for black and white.
+
+    The levels are those `asked` for, or else the work folder's, or else the set's own.
+    """
     stored = work.settings() if work.started else None
     before = stored.reading if stored else Reading()
     reading = Reading(
@@ -83,7 +86,7 @@ def _deep_levels(reader: Reader, depth: str, keys: Sequence[bytes], fixed: Range
 
 
 def _dark_levels(reader: Reader) -> dict[str, Range]:
-    """8-bit images are taken as they look, unless they are masks of 0 and 1."""
+    """Levels for an 8-bit set: none, so it is taken as it looks, unless it is masks of 0 and 1."""
     peak = 0.0
     for keys in (reader.in_reading_order(reader.keys)[:2], reader.keys[:SURVEYED]):
         for _, high in reader.extents(keys):

@@ -33,7 +33,7 @@ _APPLIES_TO = {
 
 @dataclass(frozen=True)
 class Choice:
-    """`--autoencoder`, and the options that qualify it."""
+    """The autoencoder that the user asked for: `--autoencoder`, and the options that qualify it."""
 
     spec: str
     revision: str | None = None
@@ -74,7 +74,7 @@ class Choice:
 
     @cached_property
     def module(self) -> nn.Module:
-        """What a local callable builds, with any `weights` in it."""
+        """The model that the user's own callable builds, with any `weights` loaded into it."""
         model = local.build(self.spec)
         if self.weights:
             local.load_weights(model, read_weights(self.weights, "--weights"), self.weights)
@@ -83,7 +83,10 @@ class Choice:
         return model
 
     def identify(self) -> tuple[str, str | None]:
-        """A name and, for what is on this machine, a hash of its content, which moving it leaves alone."""
+        """Return a name and a hash, by which a later command recognises this autoencoder.
+
+        The hash is of its content, so moving it changes nothing. It is None for what is not on this machine.
+        """
         if self.kind == "local":
             digest = hashlib.sha256()
             for name, tensor in self.module.state_dict().items():

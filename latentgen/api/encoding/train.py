@@ -42,7 +42,11 @@ _MOST_OF_A_FAMILY = 2
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """The `pixels` of training images with these `keys`, which count as so many `examples`."""
+    """The images that an autoencoder trains on.
+
+    `keys` and `placement` cover the whole sample that was read, and `pixels` its training images. `examples`
+    is how many those count as, with near-copies counted once.
+    """
 
     keys: Sequence[bytes]
     shape: ImageShape
@@ -54,7 +58,7 @@ class TrainingSet:
 def training_set(
     reader: Reader, keys: Sequence[bytes], shape: ImageShape, tier: str, *, distinct: bool
 ) -> TrainingSet:
-    """Place a fair sample of the images in their splits, and keep those for training."""
+    """Read a fair sample of the images, place them in their splits, and keep those for training."""
     sample = keys[: autoencoder_sample(shape, tier)]
     pixels, parts, read = np.empty((len(sample), shape.height, shape.width, shape.channels), np.uint8), [], 0
     for rows, _, block in read_blocks(reader, sample, shape):
@@ -134,7 +138,7 @@ def learn(
 def perception_for(
     shape: ImageShape, config: Config, steps: int | None, trainer: Trainer
 ) -> Perception | None:
-    """The network of the perceptual loss, if that pays and can be had."""
+    """Load the network for the perceptual loss, or give None if it would not pay or cannot be had."""
     if not wants_perception(shape, config.autoencoder, steps, trainer.time_limit):
         return None
     try:
@@ -156,7 +160,7 @@ def pretrained_encoder(
 
 
 def claim_checkpoints(trainer: Trainer, *settings: object) -> None:
-    """A checkpoint serves only the same images and settings."""
+    """Make the trainer's folder this job's, and delete checkpoints made with other images or `settings`."""
     identity = repr((*settings, trainer.seed, trainer.time_limit))
     stamp = trainer.checkpoints / hashlib.sha256(identity.encode()).hexdigest()[:16]
     if trainer.folder.exists() and not stamp.exists():
@@ -173,7 +177,7 @@ def claim_checkpoints(trainer: Trainer, *settings: object) -> None:
 def _with_features(
     backbone: timm.FrozenLayers, pixels: Tensor, batch: int, trainer: Trainer, *, mirror: bool
 ) -> tuple[Tensor, Tensor]:
-    """The frozen model sees each image once. Returns as many images as fit, and their features."""
+    """Compute the frozen model's features once, for training. Returns as many images as fit, and theirs."""
     with trainer.runtime.autocast():
         layers = [backbone.features(to_signed(part)) for part in pixels[:_CALIBRATION_IMAGES].split(batch)]
     backbone.calibrate([torch.cat(parts) for parts in zip(*layers, strict=True)])

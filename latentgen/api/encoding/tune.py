@@ -34,7 +34,10 @@ def check_tunable(work: Workdir) -> None:
 
 
 def tune_decoder(work: Workdir, reader: Reader, trainer: Trainer, config: Config, steps: int | None) -> None:
-    """The encoder stays as it is, and so does `from_latent`, by which samplers know their latents."""
+    """Train the work folder's decoder further on its images, and save it.
+
+    The encoder stays as it is, and so does the layer `from_latent`, by which samplers know their latents.
+    """
     runtime = trainer.runtime
     model = work.autoencoder(encoder=True)
     assert isinstance(model, Builtin)

@@ -18,7 +18,11 @@ __all__ = ["Source", "open_source"]
 
 
 def open_source(path: Path, own: Own = lambda folder, files: set(), reading: Reading | None = None) -> Source:
-    """`own` is asked about each subfolder. An array needs the `reading` now, to know its images by."""
+    """Open a folder, an archive, an array or a Parquet file as a source of images.
+
+    `own` is asked which files of each subfolder latentgen wrote. An array needs the `reading` already here,
+    since its images' keys are hashes of the pixels that result.
+    """
     source: Source
     if not path.exists():
         raise InputError(
@@ -44,7 +48,7 @@ def open_source(path: Path, own: Own = lambda folder, files: set(), reading: Rea
 
 
 def _folder(path: Path, own: Own) -> Source:
-    """The loose images, the Parquet tables or the archives, whichever hold the most.
+    """Open a folder as its loose images, its Parquet tables or its archives, whichever hold the most.
 
     A Hub repository may have a picture beside its tables, and a folder of images notes or a backup.
     """

@@ -95,7 +95,7 @@ class Zip(_Archive):
 
 
 class Tar(_Archive):
-    """It may be compressed with gzip, bzip2 or xz."""
+    """Images in a tar, which may be compressed with gzip, bzip2 or xz."""
 
     sequential = True
     _open = staticmethod(tarfile.open)
@@ -157,5 +157,5 @@ def open_archive(path: Path) -> Packed:
 
 
 def _clean(name: str) -> str:
-    """Some Windows tools write backslashes."""
+    """A member's name as a relative path with forward slashes. Some Windows tools write backslashes."""
     return name.replace("\\", "/").removeprefix("./").lstrip("/")

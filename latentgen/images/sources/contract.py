@@ -25,9 +25,10 @@ Fetched = str | bytes | Picture
 
 
 class Source(ABC):
-    """A fixed sequence of images at `path`. Its methods are called from one thread.
+    """A fixed sequence of images at `path`, however they are stored. Its methods are called from one thread.
 
-    `unread` and `passed` account for the other files, as in a `Listing`. `notes` reads those with labels.
+    `unread` has the reason for each image that cannot be used, and `passed` counts all other files by reason.
+    `notes` maps the name of each file of labels to a function that reads it.
     """
 
     #: Each image's path inside the source, with forward slashes, or None if images have only positions.
@@ -48,18 +49,18 @@ class Source(ABC):
 
     @abstractmethod
     def identify(self, index: int) -> tuple[bytes, bytes]:
-        """A hash of the image's content, and the two `ends` of its file if it has one."""
+        """Return the image's key (a hash of its content), and its file's two `ends` if it has a file."""
 
     @abstractmethod
     def fetch(self, index: int) -> Fetched:
-        """Do the reading that has to be done in order. Any thread may decode the result."""
+        """Get an image for any thread to decode, doing only the reading that has to be done in order."""
 
     def name(self, index: int) -> str:
-        """How to point a person at the image."""
+        """The image's path or position, for messages."""
         return str(self.path / self.names[index]) if self.names else f"{self.path}[{index}]"
 
     def signature(self, index: int) -> bytes | None:
-        """A cheap value that changes whenever the content could have, if there is one."""
+        """A cheap value that changes whenever the content could have, to save hashing. It may be None."""
         return None
 
     def labels(self, column: str | None) -> Sequence[object] | None:
@@ -89,7 +90,7 @@ class Packed(Source):
 
 
 class Joined(Packed):
-    """The files of one set under `path`, one after another. Only one is open at a time."""
+    """Several packed sources under `path`, read as one, one after another. Only one is open at a time."""
 
     sequential = True
 
@@ -129,7 +130,10 @@ def digest(data: bytes) -> bytes:
 
 
 def file_signature(path: str | Path, status: os.stat_result, index: int = 0) -> bytes | None:
-    """Tools that edit a file and put its size and modification time back still move its change time."""
+    """A hash of a file's status that shows whether it may have changed, or None if it is too fresh to tell.
+
+    It includes the change time, which moves even if a tool puts the size and modification time back.
+    """
     if time.time_ns() - status.st_ctime_ns < _SETTLING_NANOSECONDS:
         return None
     numbers = (status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino, index)

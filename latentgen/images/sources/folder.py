@@ -53,7 +53,7 @@ class Folder(Source):
 
 
 def walk(root: Path, own: Own) -> tuple[list[str], Counter[str]]:
-    """The relative paths of the files, and counts of those that are hidden away or latentgen's own.
+    """List the files under `root` as relative paths, and count those left out as hidden or latentgen's own.
 
     Links are followed, and each folder is listed once.
     """

@@ -1,4 +1,4 @@
-"""What each file in a folder or an archive is: an image, a note of labels, or something to pass over."""
+"""Sorting the files of a folder or an archive into images, notes (files of labels) and the rest."""
 
 import re
 from collections import Counter
@@ -18,7 +18,10 @@ _UNREAD = frozenset(
 
 @dataclass
 class Listing:
-    """`unread` has the reason for each image that cannot be used, and `passed` counts all other files."""
+    """A source's files, sorted by what they are.
+
+    `unread` has the reason for each image that cannot be used, and `passed` counts all other files.
+    """
 
     images: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

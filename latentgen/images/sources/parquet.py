@@ -42,7 +42,10 @@ class Parquet(Joined):
 
 
 class _Table(Packed):
-    """One file, read forwards a few rows at a time. `classes` has the names for each column of classes."""
+    """One Parquet file, read forwards a few rows at a time.
+
+    `classes` has the class names for each column that holds class numbers.
+    """
 
     def __init__(self, path: Path) -> None:
         import pyarrow

@@ -1,4 +1,7 @@
-"""The network that the denoiser and the generator share, in several kinds. docs/extending.md adds one."""
+"""Backbones: the kinds of network that the denoiser and the generator are both built on.
+
+docs/extending.md shows how to add a kind.
+"""
 
 from collections.abc import Mapping
 from dataclasses import fields
@@ -16,7 +19,10 @@ KINDS: dict[str, type[Architecture]] = {kind.kind: kind for kind in (MLP, Hybrid
 
 
 def from_header(header: Mapping[str, Any]) -> Architecture:
-    """The inverse of `Architecture.header`. No constant may be missing, since defaults can change."""
+    """Read an architecture from a file's header, as the inverse of `Architecture.header`.
+
+    No constant may be missing, since defaults can change.
+    """
     kind = KINDS[header["kind"]]
     if header.keys() != {"kind", *(field.name for field in fields(kind))}:
         raise ValueError(f"other constants than those of a {kind.kind}")

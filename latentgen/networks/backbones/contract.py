@@ -17,7 +17,11 @@ _MOST_POSITIONS_A_SIDE = 16
 
 
 class Cost(NamedTuple):
-    """For one latent: the multiplications in a forward pass, and the numbers kept for the backward pass."""
+    """What a backbone costs to train on one latent, for planning a run.
+
+    `products` counts the multiplications in a forward pass, and `activations` the numbers kept for the
+    backward pass.
+    """
 
     products: int
     activations: int
@@ -25,7 +29,7 @@ class Cost(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture(ABC):
-    """Every number that shapes a backbone. A sampler's header holds them all.
+    """The description from which a backbone is built: every number that shapes it, as a sampler stores them.
 
     `width` and `blocks` size the part that sees the whole latent. `local_width` is the number of channels
     of the finest convolutions, or 0 if there are none. The time enters as the cosines and sines of
@@ -55,7 +59,7 @@ class Architecture(ABC):
     @classmethod
     @abstractmethod
     def rung(cls, shape: Shape, number: int) -> Self:
-        """One of a ladder of ever larger sizes, numbered from 1."""
+        """Step `number`, from 1, of the ladder of ever larger architectures that plans choose from."""
 
     @abstractmethod
     def cost(self) -> Cost: ...
@@ -79,9 +83,10 @@ class Architecture(ABC):
 
 
 class Body(nn.Module, ABC):
-    """The layers of one kind. Both methods take latents (N, *shape) and a context (N, c) or (1, c).
+    """The layers that make one kind of backbone differ from the others.
 
-    Only linear layers may read the context, so that classes can be added to a trained network.
+    Both methods take latents (N, *shape) and a context (N, c) or (1, c), which describes the time and the
+    class. Only linear layers may read the context, so that classes can be added to a trained network.
     """
 
     #: The output layer, which starts at zero.
@@ -89,19 +94,23 @@ class Body(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, latents: Tensor, context: Tensor) -> Tensor:
-        """As many numbers as the latents have."""
+        """Compute the output, which has as many numbers as the latents have."""
 
     @abstractmethod
     def activations(self, latents: Tensor, context: Tensor) -> list[Tensor]:
-        """Hidden layers: a table (N, features) for whole latents, then any (N, positions, features)."""
+        """Return hidden layers, as features in which to compare latents.
+
+        The first is a table (N, features) for whole latents, and any others are (N, positions, features).
+        """
 
 
 class Backbone(nn.Module):
-    """Maps latents (N, *shape) and times (N, 1) or (1, 1) to the latents' shape. Untrained, it gives zero.
+    """The network of a denoiser or a generator. Untrained, it gives zero.
 
-    With classes it also takes labels: numbers (N,), or weights (N, classes) for a blend of them.
+    It maps latents (N, *shape) and times (N, 1) or (1, 1) to the latents' shape. With classes it also takes
+    labels: numbers (N,), or weights (N, classes) for a blend of them.
 
-    It is a body, plus the input scaled by a learned function of time. That shortcut carries the noise of
+    It is a `Body`, plus the input scaled by a learned function of time. That shortcut carries the noise of
     latents that have more dimensions than the body is wide.
     """
 
@@ -159,5 +168,5 @@ def patch_size(shape: Shape) -> int:
 
 
 def nearest_multiple(value: float, multiple: int) -> int:
-    """At least `multiple` itself."""
+    """Round to the nearest multiple, but to no less than `multiple` itself."""
     return max(1, round(value / multiple)) * multiple

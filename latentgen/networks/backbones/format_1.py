@@ -1,4 +1,7 @@
-"""The networks of files in format 1, whose headers left most constants out. These values never change."""
+"""Rebuilding the architectures of files in format 1, whose headers left most constants out.
+
+The values here never change.
+"""
 
 import math
 from collections.abc import Mapping
@@ -25,7 +28,7 @@ def from_sizes(shape: Shape, width: int, blocks: int, local_width: int, classes:
 
 
 def from_weights(weights: Mapping[str, Tensor], shape: Shape, classes: int) -> Architecture:
-    """For a checkpoint, which states no sizes."""
+    """Work out the architecture from its weights' shapes, for a checkpoint, which states no sizes."""
     first = len(weights["body.first.weight"])
     blocks = sum(name.endswith("expand.weight") for name in weights)
     if "body.whole.first.weight" in weights:

@@ -1,4 +1,7 @@
-"""A few convolutions for detail, around an MLP that sees the whole grid. It learns fast on a small budget."""
+"""A backbone for grids that learns fast on a small budget.
+
+It has a few convolutions for detail, around an MLP that sees the whole grid.
+"""
 
 import math
 from dataclasses import dataclass
@@ -25,8 +28,12 @@ _COARSE_SIDE = 4
 
 @dataclass(frozen=True, kw_only=True)
 class Hybrid(Architecture):
-    """A position covers `patch` cells a side. The MLP reads `coarse_channels` numbers from each square of
-    `stride` positions a side. One block of convolutions comes before it, and `local_blocks` after it."""
+    """The sizes of a hybrid backbone.
+
+    The convolutions work on positions, each of which covers `patch` latent cells a side. The MLP reads
+    `coarse_channels` numbers from each square of `stride` positions a side. One block of convolutions comes
+    before it, and `local_blocks` after it.
+    """
 
     kind = "hybrid"
 

@@ -38,7 +38,7 @@ def dense_cost(size: int, sizes: Architecture) -> Cost:
 
 
 class Dense(Body):
-    """Vectors of `size` numbers to as many."""
+    """The MLP's layers, which map vectors of `size` numbers to vectors of as many."""
 
     def __init__(self, size: int, sizes: Architecture) -> None:
         super().__init__()

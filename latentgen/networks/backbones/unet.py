@@ -27,11 +27,13 @@ _SUMMARY_NUMBERS = 32
 
 @dataclass(frozen=True, kw_only=True)
 class UNet(Architecture):
-    """A position covers `patch` cells a side, and each of the `levels` after the first halves the grid.
+    """The sizes of a U-Net backbone.
 
-    Their widths run from `local_width` to `width`. The coarsest has `blocks` transformer blocks. Each other
-    one has `local_blocks` of convolutions on the way down and on the way up, where all but the finest add
-    attention. A head has at least `head_width` channels, and the context becomes `embedding` numbers.
+    It works on positions, each of which covers `patch` latent cells a side. Each of the `levels` after the
+    first halves the grid, and their widths run from `local_width` to `width`. The coarsest has `blocks`
+    transformer blocks. Each other one has `local_blocks` of convolutions on the way down and on the way up,
+    where all but the finest add attention. A head has at least `head_width` channels, and the context
+    (the time and the class) becomes `embedding` numbers.
 
     An MLP of `summary_width` reads the latent's means over `summary_side` cells a side, and steers every
     block and every coarse position. With it, a few numbers of the noise can choose a whole subject.
@@ -179,7 +181,10 @@ class _Level(nn.Module):
 
 
 class _Summary(nn.Module):
-    """From a latent and the embedding to what is added to that embedding, and to the coarsest level."""
+    """Steers the U-Net by a latent's coarse means.
+
+    From a latent and the embedding, it gives what is added to that embedding, and to the coarsest level.
+    """
 
     def __init__(self, sizes: UNet) -> None:
         super().__init__()

@@ -16,9 +16,10 @@ _POLYNOMIALS = (
 
 
 class Muon(torch.optim.Optimizer):
-    """Unlike torch's own, this takes convolution weights, and runs in float32 where bf16 is slow.
+    """Optimizes weight matrices by orthogonalised momentum.
 
-    Updates are scaled to the size of Adam's, so that the two share a learning rate.
+    Unlike torch's own, it takes convolution weights, and runs in float32 where bf16 is slow. Updates are
+    scaled to the size of Adam's, so that the two share a learning rate.
     """
 
     def __init__(self, parameters: Iterable[Tensor], rate: float, decay: float, dtype: torch.dtype) -> None:

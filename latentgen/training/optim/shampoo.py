@@ -17,10 +17,11 @@ _SIDES = ("left", "right")
 
 
 class Shampoo(torch.optim.Optimizer):
-    """For linear layers and convolutions. Updates have the size of Adam's, so the two share a learning rate.
+    """Optimizes the weights of linear layers and convolutions by whitened momentum.
 
-    `step` applies the inverse roots of the covariances, and `survey` keeps them up to date between steps.
-    They are square roots, where the paper takes fourth roots.
+    `step` applies the inverse roots of the gradients' covariances, and `survey` keeps them up to date between
+    steps. They are square roots, where the paper takes fourth roots. Updates have the size of Adam's, so the
+    two share a learning rate.
     """
 
     def __init__(self, parameters: Iterable[Tensor], rate: float, decay: float, dtype: torch.dtype) -> None:
@@ -36,7 +37,7 @@ class Shampoo(torch.optim.Optimizer):
 
     @staticmethod
     def suits(weight: Tensor) -> bool:
-        """A root costs the cube of a side's length."""
+        """Whether a weight is small enough for Shampoo, since a root costs the cube of a side's length."""
         return max(len(weight), weight[0].numel()) <= _LONGEST_SIDE
 
     @torch.no_grad()
@@ -55,7 +56,10 @@ class Shampoo(torch.optim.Optimizer):
 
     @torch.no_grad()
     def survey(self, steps: int) -> None:
-        """Note the latest gradients, if that is due after so many `steps`. It waits for the device."""
+        """Update the covariances from the latest gradients, and their roots, as is due after so many `steps`.
+
+        It waits for the device.
+        """
         if steps >= 10 and steps % _SURVEY_EVERY:
             return
         for parameter in self.param_groups[0]["params"]:
@@ -68,14 +72,17 @@ class Shampoo(torch.optim.Optimizer):
 
 
 def _matrices(weight: Tensor) -> Tensor:
-    """A gated layer is two square matrices, which are cheaper to whiten apart."""
+    """View a weight as a stack of matrices. A gated layer is two square ones, cheaper to whiten apart."""
     flat = weight.movedim(1, -1).flatten(1)
     rows, columns = flat.shape
     return flat.view(2 if rows == 2 * columns else 1, -1, columns)
 
 
 def _inverse_root(covariance: Tensor, ridge: float) -> Tensor:
-    """A non-finite covariance counts as zero. The training loop notices the divergence by itself."""
+    """Compute the inverse square roots of covariances, scaled to a mean variance of 1 and plus a `ridge`.
+
+    A non-finite covariance counts as zero. The training loop notices the divergence by itself.
+    """
     scale = covariance.diagonal(0, 1, 2).mean(1)[:, None, None]
     identity = torch.eye(covariance.shape[1], device=covariance.device)
     values, vectors = torch.linalg.eigh((covariance / scale).nan_to_num(0, 0, 0) + ridge * identity)
