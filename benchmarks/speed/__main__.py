@@ -11,7 +11,7 @@ from benchmarks.report import hardware, table
 from benchmarks.speed import commands, peers, steps
 from latentgen.runtime.device import Runtime
 
-PARTS = ("distance", "steps", "commands", "large", "folders", "photographs", "sd-vae")
+PARTS = ("distance", "steps", "commands", "jobs", "large", "folders", "photographs", "sd-vae")
 SIZES = ((512, 1024, 512), (256, 768, 256), (4096, 128, 1024))
 
 
@@ -26,12 +26,15 @@ def main() -> None:
     parser.add_argument("--compile", action="store_true", help="also time steps under torch.compile")
     parser.add_argument("--eval", action="store_true", help="also time `eval`, which downloads DINOv2")
     parser.add_argument("--autoencoder", type=Path, help="for `folders`: a work folder to take it from")
+    parser.add_argument("--workdir", type=Path, help="for `jobs`: a work folder with a conditional run")
     parser.add_argument("--files", nargs="+", type=int, default=[30_000, 202_599], help="for `folders`")
     parser.add_argument("--images", type=int, default=1500, help="for `sd-vae`")
     options = parser.parse_args()
     only, device, runtime = options.only, options.device, Runtime.choose(options.device)
     if "folders" in only and not options.autoencoder:
         parser.error("`folders` needs --autoencoder")
+    if "jobs" in only and not options.workdir:
+        parser.error("`jobs` needs --workdir")
     print(hardware(runtime), end="\n\n")
     if "distance" in only:
         header = ["Samples x dimensions x queries", "Complex `exp`, float32", "latentgen", "Gain", "Error"]
@@ -43,6 +46,8 @@ def main() -> None:
         folder = Path(name)
         if "commands" in only or "large" in only:
             show(commands.HEADER, commands.usual(device, folder, offline=not options.eval))
+        if "jobs" in only:
+            show(commands.HEADER, commands.jobs(device, folder / "jobs", options.workdir))
         if "large" in only:
             show(commands.HEADER, commands.large(device, folder))
         if "folders" in only:

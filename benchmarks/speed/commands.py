@@ -3,6 +3,7 @@
 import shlex
 import shutil
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +45,28 @@ def usual(device: str, folder: Path, *, offline: bool) -> Iterator[list[str]]:
     yield _row(folder, "--help", device)
     for words, title, call in jobs:
         yield _row(folder, words, device, title, seconds(call))
+
+
+def jobs(device: str, folder: Path, work: Path) -> Iterator[list[str]]:
+    """Variations and labelled sets, from the conditional run in the work folder `work`."""
+    shutil.copytree(work, folder / "latentgen-work", dirs_exist_ok=True)
+    shared = {"workdir": folder / "latentgen-work", "device": device, "overwrite": True}
+    picture = latentgen.sample(1, folder / "first", **shared).path / "000000.png"
+    shutil.copy(picture, folder / "picture.png")
+    model = latentgen.export(folder / "sampler.safetensors", workdir=shared["workdir"], overwrite=True).path
+    cases = {
+        "-n 64": {},
+        "--like 17": {"like": 17},
+        "--like picture.png": {"like": picture},
+        "--like picture.png --model sampler.safetensors": {"like": picture, "model": model},
+        "--like picture.png -n 5000": {"like": picture, "n": 5000},
+        "--per-class 10 --folders": {"per_class": 10, "folders": True},
+        "--per-class 1000 --folders": {"per_class": 1000, "folders": True},
+    }
+    for words, options in cases.items():
+        api = seconds(partial(latentgen.sample, output=folder / "api-jobs", **shared, **options))
+        row = _row(folder, f"sample {words} --overwrite", device, api=api)
+        yield [f"`sample {words}`", *row[1:]]
 
 
 def large(device: str, folder: Path) -> Iterator[list[str]]:

@@ -47,21 +47,23 @@ def export(
             f"{run.name} holds the mean of each class with under {MIN_CROWD} images, which gives them away: "
             f"{listing(small)}. Run `{fit_command(work, run)}`, which leaves those out, and export that."
         )
+    superseded = []
     if format == "safetensors":
         files = {path: sampler.to_bytes(half=half)}
     elif format == "onnx":
         files = {path: _onnx(with_code(sampler, autoencoder, remembered=True), half=half)}
     else:
+        from latentgen.formats.pipeline import superseded_files
+
         files = _pipeline(sampler, path, half=half)
+        superseded = superseded_files(path)
     for file, data in files.items():
         check_free(file, [data], overwrite=overwrite)
     for file, data in files.items():
         storage.remove_abandoned(file.parent)
         publish(file, [data], overwrite=overwrite)
-    if format == "diffusers":
-        from latentgen.formats.pipeline import remove_earlier_weights
-
-        remove_earlier_weights(path)
+    for file in superseded:
+        file.unlink(missing_ok=True)
     return Exported(path, run.name, sum(map(len, files.values())), format)
 
 

@@ -48,6 +48,7 @@ class Fitted:
     left_out: dict[str, int]
     next: str
     earlier_steps: int = 0
+    all_images: bool = False
     views: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
@@ -106,9 +107,10 @@ def fit(
             with events.logging_to(board, progress) as logged:
                 _train(request, run, equipment, logged, started)
         ranks.lead(run.tidy)
-        ranks.lead(lambda: mark_latest(work, run))
+        outcome = ranks.lead(lambda: Outcome.of(run, math.prod(request.job.shape)))
+        if not outcome.failure:  # `sample` and `export` go on with the last run that worked.
+            ranks.lead(lambda: mark_latest(work, run))
     training = run.training()
-    outcome = Outcome.of(run, math.prod(request.job.shape))
     result = Fitted(
         run.name,
         run.path,

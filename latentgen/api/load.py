@@ -43,6 +43,7 @@ def open_sampler(path: PathLike, name: str | None, autoencoder: str | None, runt
 def from_workdir(work: Workdir, name: str | None, runtime: Runtime) -> Sampler:
     """A local decoder comes sealed."""
     sampler = Sampler.from_file(finished_run(work, name).generator_file, runtime, work.decoder())
+    sampler.reading = work.settings().reading_of_others
     sampler.load_encoder = lambda: work.autoencoder(encoder=True) if work.has_encoder() else None
     return sampler
 

@@ -56,7 +56,8 @@ def sample(
         raise InputError(f"{folder} is a file. Give -o a folder.")
     if model is None:
         sampler = from_workdir(Workdir(workdir), name, runtime)
-        sampler = sampler if latents else with_code(sampler, autoencoder, remembered=True)
+        if not latents or like not in (None, [], ()):
+            sampler = with_code(sampler, autoencoder, remembered=True)
     else:
         sampler = open_sampler(model, name, autoencoder, runtime)
     on_path = bool(interpolate or animation or frames is not None)

@@ -9,7 +9,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_STORAGES = {"FloatStorage": torch.float32, "HalfStorage": torch.float16, "LongStorage": torch.int64}
+_STORAGES = {
+    "DoubleStorage": torch.float64,
+    "FloatStorage": torch.float32,
+    "HalfStorage": torch.float16,
+    "BFloat16Storage": torch.bfloat16,
+    "LongStorage": torch.int64,
+    "IntStorage": torch.int32,
+    "ShortStorage": torch.int16,
+    "CharStorage": torch.int8,
+    "ByteStorage": torch.uint8,
+    "BoolStorage": torch.bool,
+}
 
 
 def is_torchscript(path: Path) -> bool:
@@ -48,7 +59,8 @@ class _Unpickler(pickle.Unpickler):
 
     def persistent_load(self, storage: Any) -> Tensor:
         _, dtype, key, *_ = storage
-        return torch.frombuffer(bytearray(self.archive.read(f"{self.root}/data/{key}")), dtype=dtype)
+        data = bytearray(self.archive.read(f"{self.root}/data/{key}"))
+        return torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
 
 
 def _tensors(value: object, name: str) -> Iterator[tuple[str, Tensor]]:

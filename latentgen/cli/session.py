@@ -48,6 +48,8 @@ def run(
         with progress_display(quiet=quiet or follower) as progress:
             result = _call(name, arguments, progress)
     except GateMissed as error:
+        if follower:
+            raise typer.Exit(error.exit_status) from error
         if not as_json:
             show("\n".join(map(printable, describe(error.result))))
         raise typer.Exit(

@@ -112,10 +112,12 @@ class LatentgenPipeline(DiffusionPipeline):
         """The folder that `latentgen export` writes, but for a model card that is already there."""
         if push_to_hub:
             raise InputError("Save the pipeline first, and then call its `push_to_hub`.")
+        superseded = superseded_files(Path(save_directory))
         for name, data in files(self.model.sampler, half=False).items():
             if not (path := Path(save_directory, name)).exists() or name != "README.md":
                 storage.write_bytes(path, data)
-        remove_earlier_weights(Path(save_directory))
+        for path in superseded:
+            path.unlink(missing_ok=True)
 
     def __call__(
         self,
@@ -166,10 +168,11 @@ def _one_from_each(
     return sampler.generate(np.concatenate(noises), np.concatenate(labels) if sampler.classes else None).cpu()
 
 
-def remove_earlier_weights(folder: Path) -> None:
-    """0.2.0 wrote the sampler under another name, which must not outlive its replacement."""
-    if storage.is_ours(earlier := folder / IN_PIPELINE[1]):
-        earlier.unlink()
+def superseded_files(folder: Path) -> list[Path]:
+    """The weights of a pipeline of 0.2.0, which have another name and must not outlive their replacement."""
+    index = folder / "model_index.json"
+    is_earlier = index.is_file() and __name__.encode() in index.read_bytes()
+    return [folder / IN_PIPELINE[1]] if is_earlier else []
 
 
 def files(sampler: Sampler, *, half: bool) -> dict[str, bytes]:

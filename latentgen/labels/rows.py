@@ -78,7 +78,7 @@ def _from_json(name: str, text: str) -> list[Row]:
             raise InputError(f"The labels in {name} are not valid JSON Lines: {error}.") from error
         records.append(record)
         at = end
-    if len(records) == 1:
+    if len(records) == 1 and "file_name" not in records[0]:
         pairs = records[0].get("labels", 0)
         if not isinstance(pairs, list | None) or not all(
             isinstance(p, list) and len(p) == 2 for p in pairs or ()

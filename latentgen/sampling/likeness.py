@@ -13,6 +13,7 @@ from PIL import Image
 from latentgen import autoencoders
 from latentgen.errors import InputError
 from latentgen.images.decoding import Picture, with_picture
+from latentgen.images.levels import Reading
 from latentgen.images.pixel_art import own_block_side
 from latentgen.images.pixels import ImageShape, fit, to_signed
 from latentgen.progress import Progress, first_line
@@ -56,7 +57,9 @@ class Likeness:
                 noise, labels = plain.block(index, 1)
                 anchors.append(Anchor(noise[0], 0 if labels is None else int(labels[0]), 0 * noise[0]))
             else:
-                latent = _latent(sampler, _read(subject, sampler.required_decoder().shape), progress)
+                latent = _latent(
+                    sampler, _read(subject, sampler.required_decoder().shape, sampler.reading), progress
+                )
                 anchors += inversion.find_anchors(sampler.generator, latent, plain.asked)
         return Variations(
             plain, anchors, USUAL_STRENGTH if self.strength is None else self.strength, self.path
@@ -72,9 +75,9 @@ def _number(subject: Subject) -> int | None:
     return int(str(subject)) if typed else None
 
 
-def _read(subject: Subject, shape: ImageShape) -> np.ndarray:
+def _read(subject: Subject, shape: ImageShape, reading: Reading) -> np.ndarray:
     def pixels(picture: Picture) -> np.ndarray:
-        flat = picture.flatten(2 * max(shape.size), alpha=shape.has_alpha)
+        flat = picture.flatten(2 * max(shape.size), reading.levels.get(picture.depth), alpha=shape.has_alpha)
         return fit(flat, shape, crisp=bool(own_block_side(flat)))
 
     if isinstance(subject, Image.Image):

@@ -11,6 +11,7 @@ from torch import Tensor
 from latentgen import autoencoders, storage
 from latentgen.config import check_positive
 from latentgen.errors import InputError, LatentgenError
+from latentgen.images.levels import Reading
 from latentgen.labels import natural_order
 from latentgen.networks.backbones import format_1, from_header
 from latentgen.networks.empty import within_weights
@@ -50,6 +51,8 @@ class Sampler:
         self.generator, self.normaliser = runtime.place(generator), normaliser.to(runtime.device)
         self.decoder = decoder and runtime.place(decoder)
         self.runtime, self.training, self.classes = runtime, training, dict(classes or {})
+        #: How to read a picture that is to be varied. A work folder knows its set's scale of brightness.
+        self.reading = Reading()
         #: Gives the whole autoencoder, where a work folder has it.
         self.load_encoder: Callable[[], autoencoders.Autoencoder | None] = lambda: None
 

@@ -60,6 +60,12 @@ class Settings:
         levels = {depth: (black, white) for depth, (black, white) in (self.levels or {}).items()}
         return Reading(levels, tuple(self.bands) if self.bands else None, self.pixel_art)
 
+    @property
+    def reading_of_others(self) -> Reading:
+        """For images from outside the set. 8-bit ones, such as samples, are already as they should look."""
+        deep = {depth: pair for depth, pair in self.reading.levels.items() if depth != BYTES}
+        return Reading(deep, None, self.pixel_art)
+
 
 class Workdir:
     """A work folder: the paths of its files, and access to its settings, cache and autoencoder."""

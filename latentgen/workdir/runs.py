@@ -110,7 +110,7 @@ class Run:
 
     def holds_out(self) -> bool:
         """Whether it left the test split alone."""
-        return "all_images" not in self.request()
+        return not self.training().get("all_images")
 
     def last_score(self) -> Header | None:
         """What `eval` last found, and by which protocol."""

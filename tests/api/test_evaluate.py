@@ -187,3 +187,15 @@ def test_a_loss_to_the_mixture_is_said_first(small):
     assert result.verdict.startswith("run-1 loses to a plain Gaussian mixture")
     assert (result.beats_mixture, result.limit) == (False, "recipe")
     assert result.next == "latentgen fit --from run-1 --recipe tuned --optimizer gnn --steps 1500"
+
+
+def test_deep_images_from_outside_get_the_sets_own_scale_of_brightness(small, features, clothes):
+    Path("scans").mkdir()
+    for index, image in enumerate(clothes[:120].astype(np.uint16)):
+        Image.fromarray(image * (2 + index % 15)).save(f"scans/{index}.png")
+    latentgen.encode("scans", steps=60, config=small)
+    assert latentgen.evaluate(images="scans", reference="all", features=features).fd < 0.01
+    latentgen.fit(steps=3, config=small)
+    sampler = latentgen.load("latentgen-work")
+    dim, bright = (sampler.sample(1, like=f"scans/{index}.png", strength=0).mean() for index in (0, 14))
+    assert dim < bright / 2

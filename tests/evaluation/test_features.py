@@ -72,7 +72,8 @@ def test_inception_features_from_a_file_are_torch_fidelitys(monkeypatch, clothes
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_torchscript_file_gives_its_tensors_and_runs_nothing():
-    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4))
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4).bfloat16())
+    model.register_buffer("mask", torch.ones(0, dtype=torch.bool))
     torch.jit.script(model).save("model.pt")
     torch.testing.assert_close(read_weights(Path("model.pt"), "--weights"), dict(model.state_dict()))
     with zipfile.ZipFile("hostile.pt", "w") as archive:

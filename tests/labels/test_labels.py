@@ -25,6 +25,10 @@ def labels(data, column=None, names=NAMES, files=None, root="set"):
     return table.by_name(parsed(data), Asked(column, files), Path(root), names)
 
 
+def test_json_lines_with_one_record_is_a_table_of_one_row():
+    assert labels('{"file_name": "001.jpg", "label": "cat"}\n') == ["cat", None, None, None]
+
+
 @pytest.mark.parametrize(
     "data",
     [

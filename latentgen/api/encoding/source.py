@@ -26,6 +26,18 @@ def stored_images(work: Workdir, progress: Progress) -> Reader:
     )
 
 
+def open_samples(path: Path, work: Workdir, progress: Progress) -> Reader:
+    """Open images that are to be compared with a work folder's, on its scale of brightness if deep."""
+    reading = work.settings().reading_of_others
+    reader = Reader(open_source(path, own_files, reading), strict=False, progress=progress, reading=reading)
+    scales = dict(reading.levels)
+    for depth, keys in ({} if reader.source.levels else reader.depths(sorted(reader.deep))).items():
+        if depth != BYTES:
+            scales |= _deep_levels(reader, depth, keys, scales.get(depth))
+    reader.reading = replace(reading, levels=scales)
+    return reader
+
+
 def open_images(
     path: Path,
     work: Workdir,

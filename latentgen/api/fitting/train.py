@@ -78,6 +78,8 @@ def train(request: Request, run: Run, trainer: Trainer, equipment: Equipment) ->
         "validation_score": selection.score,
         **asdict(selection.copying),
     }
+    if options.all_images or (origin and origin.sampler.training.get("all_images")):
+        training["all_images"] = True
     return Sampler(selection.best, data.normaliser, None, runtime, training, data.classes).sort_classes()
 
 

@@ -15,6 +15,7 @@ from latentgen.evaluation.comparison import Scores
 from latentgen.evaluation.scores import MAX_COPY_RATE
 from latentgen.evaluation.tables import number
 from latentgen.progress import listing
+from latentgen.training.plan.sight import LEAST_SIDE
 from latentgen.workdir.hints import fit_from
 from latentgen.workdir.runs import Run, read_metrics
 
@@ -82,9 +83,9 @@ def _limit(
     decoded = beside.reconstructions
     share = min(1, (decoded.fd - real.fd) / max(scores.fd - real.fd, 1e-30)) if decoded else 0
     # A generator that loses to the mixture has more to gain, unless both are close to the reconstructions.
-    if share > (0.5 if beats else 0.8):
+    if share > (0.5 if beats else 0.8) and (command := _better_autoencoder(judging)):
         sentence = f"The autoencoder limits quality: reconstructions alone have {share:.0%} of the error."
-        return "autoencoder", sentence, _better_autoencoder(judging)
+        return "autoencoder", sentence, command
     # With the image view, the last stage goes on gaining long after the first has stopped.
     if training["kept"] == "parent" or ("image" not in training.get("views", ()) and _overfitted(run)):
         examples = judging.cache.counts()["train"]
@@ -103,13 +104,15 @@ def _longer(run: Run, training: dict[str, int]) -> dict[str, object]:
     return {"steps": _MORE * max(_LEAST_STEPS, done)}
 
 
-def _better_autoencoder(judging: Judging) -> str:
+def _better_autoencoder(judging: Judging) -> str | None:
     """Tuning a decoder keeps the cache and the runs, but helps much only once."""
     work = judging.work
     decoder = judging.decoder
     assert decoder
     if decoder.family in TRAINED_HERE and not work.tuned_decoder.exists():
         return work.encode_command({"tune-decoder": True})
+    if decoder.shape.has_alpha or min(decoder.shape.size) < LEAST_SIDE:  # No pretrained one suits those.
+        return None
     elsewhere = {"workdir": f"{work.path}-2"}
     if decoder.family == "diffusers" and 2 * max(decoder.shape.size) <= MAX_SIDE:
         return work.encode_command(

@@ -95,7 +95,9 @@ class Judging:
     def of_latents(self, task: Task, latents: Tensor) -> Tensor:
         if self.features is None:
             return latents.flatten(1)
-        content = latents.contiguous().numpy().tobytes() + self._decoder_version.encode()
+        content = (
+            latents.contiguous().numpy().tobytes() + f"{self._decoder_version}{self.runtime.dtype}".encode()
+        )
         return self.of_pixels(task, content, map(self.decoded, latents.split(_BLOCK)))
 
     def nearest_training(

@@ -155,6 +155,7 @@ class Compared:
                 f"{len(dataset.validation)} and {len(dataset.test)}. "
                 f"Add more, and run `{work.encode_command()}`."
             )
+        self.fitted = self.train[: min(_MIXTURE_LATENTS, _MIXTURE_BYTES // self.judging.cache.example_bytes)]
         if any(subject.run and not subject.run.holds_out() for subject in self.subjects):
             self.train = [*self.train, *dataset.test]
         self.validation = dataset.validation[:count]
@@ -163,10 +164,9 @@ class Compared:
 
     def _mixture(self, count: int, seed: int) -> Tensor:
         judging = self.judging
-        fitted = self.train[: min(_MIXTURE_LATENTS, _MIXTURE_BYTES // judging.cache.example_bytes)]
         return judging.remembered(
-            f"mixture {count} {seed}".encode() + b"".join(fitted),
-            lambda: mixture_samples(judging.latents(fitted), count, seed),
+            f"mixture {count} {seed}".encode() + b"".join(self.fitted),
+            lambda: mixture_samples(judging.latents(self.fitted), count, seed),
         )
 
     def _rows(self, keys: Sequence[bytes]) -> defaultdict[str, list[int]]:

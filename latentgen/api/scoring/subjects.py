@@ -1,6 +1,5 @@
 """What `eval` can score: a run's generator, or images that any other tool made."""
 
-import hashlib
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -12,14 +11,12 @@ import torch
 from torch import Tensor
 
 from latentgen import autoencoders
-from latentgen.api.outputs import own_files
+from latentgen.api.encoding.source import open_samples
 from latentgen.api.scoring.inputs import Judging, Task
 from latentgen.config import MIN_SCORED
 from latentgen.errors import InputError
-from latentgen.images.levels import Reading
 from latentgen.images.pixels import to_signed
-from latentgen.images.reader import Reader
-from latentgen.images.sources import open_source
+from latentgen.images.style import survey
 from latentgen.progress import Advance, Notice
 from latentgen.sampling.sampler import Sampler
 from latentgen.workdir.runs import Run
@@ -109,21 +106,14 @@ class Supplied(Subject):
         self.name = name
         self.path = path
         self.shape = judging.decoder.shape
-        reading = Reading(pixel_art=judging.work.settings().pixel_art)
-        source = open_source(path, own_files, reading)
-        self.reader = Reader(source, strict=False, progress=judging.progress, reading=reading)
+        self.reader = open_samples(path, judging.work, judging.progress)
         self.keys = [key for key in self.reader.keys for _ in self.reader.indices(key)]
         random.Random(0).shuffle(self.keys)
         self.available = len(self.keys)
         self._check_readable()
         if self.available < MIN_SCORED:
             raise InputError(f"--images {path} has {self.available} images, and `eval` needs {MIN_SCORED}.")
-        if (sizes := set(self.reader.sizes(self.reader.keys))) != {self.shape.size}:
-            width, height = max(sizes - {self.shape.size})
-            resized = (
-                f"Images in {path} of other sizes, such as {width}x{height}, are scored at {self.shape}."
-            )
-            judging.progress(Notice(resized))
+        self._notice_changes()
 
     def features(self, count: int, asked: Asked) -> Iterator[Tensor]:
         keys = self.keys[:count]
@@ -132,7 +122,7 @@ class Supplied(Subject):
             keys = list(self.reader.in_reading_order(keys))
         for done in range(0, count, size):
             chunk = keys[done : done + size]
-            content = b"supplied" + hashlib.sha256(b"".join(chunk)).digest()
+            content = self._identity(chunk)
             yield self.judging.of_pixels(Task(self.name, count, done), content, map(self._read, [chunk]))
 
     def latents(self, count: int, asked: Asked) -> Tensor | None:
@@ -157,15 +147,32 @@ class Supplied(Subject):
                     judging.progress(Advance(f"Encoding {self.name}", done / count, done))
             return torch.cat(parts)
 
-        return judging.remembered(b"supplied latents" + b"".join(self.keys[:count]), encode)
+        return judging.remembered(b"latents" + self._identity(self.keys[:count]), encode)
 
     def pictures(self, count: int, asked: Asked) -> list[tuple[np.ndarray, str | None]]:
         return [(image, None) for image in self._read(self.keys[:count])]
+
+    def _identity(self, keys: Sequence[bytes]) -> bytes:
+        return f"supplied {self.reader.reading}".encode() + b"".join(keys)
 
     def _read(self, keys: Sequence[bytes]) -> np.ndarray:
         found = dict(zip(*self.reader.read(list(dict.fromkeys(keys)), self.shape), strict=True))
         self._check_readable()
         return np.stack([found[key] for key in keys])
+
+    def _notice_changes(self) -> None:
+        """Say where these images differ in kind from the real ones, since that alone moves the scores."""
+        reader = self.reader
+        changes = []
+        if others := set(reader.sizes(reader.keys)) - {self.shape.size}:
+            changes.append("have other sizes, such as {}x{}".format(*max(others)))
+        if self.shape.has_alpha and not survey(reader, reader.keys).clear:
+            changes.append("have no transparency, so their ground counts against them")
+        if self.shape.channels == 1 and not reader.all_grey(reader.keys[:_BLOCK]):
+            changes.append("are in colour")
+        if changes:
+            scored = f"They are scored as the real ones are, at {self.shape}."
+            self.judging.progress(Notice(f"The images in {self.path} {' and '.join(changes)}. {scored}"))
 
     def _check_readable(self) -> None:
         """Leaving a tool's broken samples out would flatter it."""
