@@ -33,7 +33,7 @@ class Device:
         return self.speed / DEVICES["cpu-bf16"].speed
 
 
-# The CPU rows are measured on two cores. The others are estimates, from below the middle of each kind.
+# The CPU rows are measured on two cores, and the last agrees with an H100. The others are estimates.
 # fmt: off
 DEVICES = {
     #                   speed  overhead memory bytes batch view autoencoder side patience shampoo
