@@ -192,13 +192,15 @@ class Cache:
         return self.gather(self.selected(split))
 
     def gather(self, keys: Sequence[bytes]) -> Tensor:
-        gathered = torch.empty(len(keys), *self._example_shape)
-        for places, latents in self.pieces(keys):
+        """The latents of `keys`, in their order. A key may come more than once."""
+        rows = {key: row for row, key in enumerate(dict.fromkeys(keys))}
+        gathered = torch.empty(len(rows), *self._example_shape)
+        for places, latents in self.pieces(list(rows)):
             gathered[places] = latents
-        return gathered
+        return gathered if len(rows) == len(keys) else gathered[[rows[key] for key in keys]]
 
     def pieces(self, keys: Sequence[bytes]) -> Iterator[tuple[Tensor, Tensor]]:
-        """Read the latents of `keys` a shard at a time. Yields some places in `keys`, and their latents."""
+        """Read the latents of distinct `keys` by shard. Yields some places in `keys`, and their latents."""
         places = {key: place for place, key in enumerate(keys)}
         for path, held in list(self._keys.items()):
             targets = torch.tensor([places.pop(key, -1) for key in _unpack(held)])

@@ -215,3 +215,9 @@ def test_aligned_subjects_get_a_vector_latent_and_others_a_grid(clothes):
     np.save("loose.npy", [np.roll(image, shift, (0, 1)) for image, shift in zip(padded, shifts, strict=True)])
     assert len(latentgen.encode("aligned.npy", steps=1, workdir="a").latent_shape) == 1
     assert latentgen.encode("loose.npy", steps=1, workdir="b").latent_shape == (4, 8, 8)
+
+
+def test_a_key_that_is_asked_for_twice_gets_its_latent_twice(encoded):
+    cache = Workdir(encoded).cache()
+    first, second = cache.selected("train")[:2]
+    assert cache.gather([first, second, first]).equal(cache.gather([first, second])[[0, 1, 0]])

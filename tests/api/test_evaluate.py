@@ -12,10 +12,11 @@ from PIL import Image
 
 import latentgen
 from latentgen import GateMissed, InputError, storage
+from latentgen.api.encoding.source import stored_images
 from latentgen.api.scoring import subjects, whole
 from latentgen.evaluation.scores import frechet_distance
 from latentgen.networks.generator import Generator
-from latentgen.progress import Advance, Notice
+from latentgen.progress import Advance, Notice, silent
 from latentgen.workdir.folder import Workdir
 
 
@@ -197,5 +198,7 @@ def test_deep_images_from_outside_get_the_sets_own_scale_of_brightness(small, fe
     assert latentgen.evaluate(images="scans", reference="all", features=features).fd < 0.01
     latentgen.fit(steps=3, config=small)
     sampler = latentgen.load("latentgen-work")
-    dim, bright = (sampler.sample(1, like=f"scans/{index}.png", strength=0).mean() for index in (0, 14))
-    assert dim < bright / 2
+    reader = stored_images(Workdir(None), silent)
+    [key] = [key for key in reader.keys if reader.name(reader.indices(key)[0]).endswith("/0.png")]
+    cached = sampler.decode(Workdir(None).cache().gather([key])[:, 0])
+    assert (sampler.sample(1, like="scans/0.png", strength=0) - cached).abs().max() < 0.02

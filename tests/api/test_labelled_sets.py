@@ -107,3 +107,6 @@ def test_all_images_trains_on_the_test_split_and_eval_says_so(small):
     scores = latentgen.evaluate()
     assert not scores.held_out
     assert "not held out" in scores.report.read_text()
+    assert 0.5 < scores.real.novelty < 2
+    latentgen.fit(from_=latentgen.export().path, steps=6, conditional=True)
+    assert not latentgen.evaluate().held_out

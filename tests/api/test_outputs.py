@@ -105,7 +105,9 @@ def test_hints_repeat_the_runs_options(small):
         [sys.executable, "-m", *shlex.split(hint), "--json"], capture_output=True, check=True
     )
     assert (json.loads(done.stdout)["run"], json.loads(done.stdout)["trained"]) == ("run-1", False)
-    assert latentgen.evaluate().next == "latentgen fit --from run-1 --steps 1500"
+    assert (
+        latentgen.evaluate().next == "latentgen fit --from run-1 --recipe tuned --optimizer gnn --steps 1500"
+    )
     assert Workdir(None).encode_command().endswith("z.npz --label-column kind --limit 390")
 
 

@@ -44,8 +44,6 @@ class Compared:
         dataset = self._divide(most)
         count = len(self.test)
         self.asked = [self.names[key] for key in self.test] if dataset.names else None
-        # Training latents, each against other families, help a small test split to place its 1st percentile.
-        self.stand_ins = self.train[: max(0, Generated.PROBES - count)]
         self.reference = judging.of_images(Task("test images", count), self.test)
         own = {subject: subject.latents(count, self.asked) for subject in subjects}
         self.latents: dict[Set, Tensor] = {key: rows for key, rows in own.items() if rows is not None}
@@ -155,6 +153,8 @@ class Compared:
                 f"{len(dataset.validation)} and {len(dataset.test)}. "
                 f"Add more, and run `{work.encode_command()}`."
             )
+        # Training latents, each against other families, help a small test split to place its 1st percentile.
+        self.stand_ins = self.train[: max(0, Generated.PROBES - count)]
         self.fitted = self.train[: min(_MIXTURE_LATENTS, _MIXTURE_BYTES // self.judging.cache.example_bytes)]
         if any(subject.run and not subject.run.holds_out() for subject in self.subjects):
             self.train = [*self.train, *dataset.test]
