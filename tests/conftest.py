@@ -15,6 +15,7 @@ from hypothesis import settings
 from PIL import Image
 
 import latentgen
+from latentgen.autoencoders.downloads import bound_timeout
 from latentgen.config import AutoencoderConfig, CFConfig, Config, ImageConfig, NetworkConfig
 
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -112,6 +113,7 @@ def conditional(_with_classes):
 @pytest.fixture(scope="session")
 def download():
     def weights(repository):
+        bound_timeout()
         try:
             pytest.importorskip("huggingface_hub").hf_hub_download(repository, "model.safetensors")
         except OSError:

@@ -5,6 +5,7 @@ Libraries report every cause as "not found".
 
 from collections.abc import Iterator
 
+_LONGEST_WAIT = 24 * 3600
 _ADVICE = {
     "gated": "It is gated. Accept its terms on its Hub page, then run `hf auth login` or set HF_TOKEN.",
     "limited": "The Hub is rate-limiting this machine (HTTP 429). Wait a few minutes, or set HF_TOKEN.",
@@ -15,6 +16,13 @@ _ADVICE = {
     "missing": "The Hub has no such model, or it is private. Check its name, or set HF_TOKEN.",
     "forbidden": "The Hub refuses access to it (HTTP 403). Check HF_TOKEN's permissions, and any proxy.",
 }
+
+
+def bound_timeout() -> None:
+    """Call before a download. People set HF_HUB_ETAG_TIMEOUT to years, and connecting then overflows."""
+    from huggingface_hub import constants
+
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, _LONGEST_WAIT)
 
 
 def hub_trouble(error: BaseException) -> str | None:

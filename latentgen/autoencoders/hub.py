@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from latentgen.autoencoders import original
-from latentgen.autoencoders.downloads import hub_trouble, is_refusal
+from latentgen.autoencoders.downloads import bound_timeout, hub_trouble, is_refusal
 from latentgen.autoencoders.pretrained import model_class
 from latentgen.autoencoders.weights import read_weights
 from latentgen.errors import InputError, LatentgenError
@@ -28,6 +28,7 @@ def fetch(spec: str, revision: str | None, subfolder: str | None, variant: str |
 
     Without a `subfolder`, a pipeline's `vae` is tried too, and without a `variant`, `fp16`.
     """
+    bound_timeout()
     if spec.endswith(".py"):
         raise InputError(
             f"--autoencoder {spec} names no function. Add the one that builds the model, as in {spec}:load."

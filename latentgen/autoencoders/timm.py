@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from latentgen.autoencoders.builtin import Builtin, latent_grid, layout
-from latentgen.autoencoders.downloads import hub_trouble
+from latentgen.autoencoders.downloads import bound_timeout, hub_trouble
 from latentgen.config import check_choice
 from latentgen.errors import InputError
 from latentgen.images.pixels import ImageShape
@@ -114,6 +114,7 @@ def pretrained_model(spec: str, option: str, *, weights: bool = True) -> Any:
     """Load a timm model without its classifier. `option` is the option that named it, for messages."""
     import timm
 
+    bound_timeout()
     name = spec.removeprefix(PREFIX).removeprefix("timm/")
     if ":" not in name:
         check_choice(f"{option}: the timm model", name.partition(".")[0], timm.list_models())

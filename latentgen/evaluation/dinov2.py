@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from latentgen.autoencoders.downloads import bound_timeout
+
 PATCH = 14
 # From the names of the published weights to timm's.
 _NAMES = {
@@ -27,6 +29,7 @@ def published(size: str) -> dict[str, Tensor]:
     from huggingface_hub import hf_hub_download
     from safetensors.torch import load_file
 
+    bound_timeout()
     return load_file(hf_hub_download(f"facebook/dinov2-{size}", "model.safetensors"))
 
 

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from latentgen.autoencoders.downloads import hub_trouble
+from latentgen.autoencoders.downloads import bound_timeout, hub_trouble
 from latentgen.config import DEFAULT_EXPORTS
 from latentgen.errors import InputError
 from latentgen.progress import first_line
@@ -28,6 +28,7 @@ def located(path: Path, **options: Any) -> Path:
         return path
     from huggingface_hub import errors, hf_hub_download
 
+    bound_timeout()
     problem = "That repository has no pipeline or sampler.safetensors that latentgen exported."
     for name in (*IN_PIPELINE, DEFAULT_EXPORTS["safetensors"]):
         try:

@@ -82,3 +82,11 @@ def test_a_torchscript_file_gives_its_tensors_and_runs_nothing():
     with pytest.raises(InputError, match="holds no state dict"):
         read_weights(Path("hostile.pt"), "--weights")
     assert not Path("ran").exists()
+
+
+def test_a_timeout_of_years_does_not_stop_a_download(download, monkeypatch):
+    hub = pytest.importorskip("huggingface_hub")
+    download("facebook/dinov2-small")
+    monkeypatch.setattr(hub.constants, "HF_HUB_ETAG_TIMEOUT", 10**10)
+    getattr(hub, "close_session", lambda: None)()  # It is a new connection that overflows.
+    assert "layernorm.weight" in features.dinov2.published("small")
