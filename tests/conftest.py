@@ -21,6 +21,8 @@ from latentgen.config import AutoencoderConfig, CFConfig, Config, ImageConfig, N
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
 
+bound_timeout()
+
 ROOT = Path(__file__).parents[1]
 SMALL = Config(
     autoencoder=AutoencoderConfig(width=8, latent_size=16, batch=32, perceptual=0.0),
@@ -113,7 +115,6 @@ def conditional(_with_classes):
 @pytest.fixture(scope="session")
 def download():
     def weights(repository):
-        bound_timeout()
         try:
             pytest.importorskip("huggingface_hub").hf_hub_download(repository, "model.safetensors")
         except OSError:

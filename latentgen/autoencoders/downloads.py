@@ -1,4 +1,4 @@
-"""Explaining why a model could not be had from the Hugging Face Hub.
+"""What every download from the Hugging Face Hub needs: a usable timeout, and an explanation if it fails.
 
 Libraries report every cause as "not found".
 """
