@@ -21,7 +21,7 @@ from latentgen.evaluation.mixture import mixture_samples
 from latentgen.workdir.folder import Workdir, option_words
 
 # The part of the time that goes to the built-in autoencoder.
-ENCODING = {"latentgen": 0.25, "release": 0.4}
+ENCODING = {"latentgen": 0.35, "release": 0.4}
 # `encode` caches the latents after its time limit, so tools that have no such step get this much more.
 GRACE = 1.05
 ROOT = Path(__file__).parents[2]

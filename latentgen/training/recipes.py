@@ -31,7 +31,7 @@ from latentgen.training.views import VIEWS, Eyes, PlainView, Sources, View
 
 # The built-in decoder shows any error in a latent as grain. With grain on both sides, the image view asks for
 # the right shapes. Without, the generator escapes into flat black and white. A stand-in blurs grain anyway.
-_VIEW_NOISE = 0.3
+_VIEW_NOISE = 0.1
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,11 @@ from latentgen.training.plan.sight import LEAST_SIDE
 # The unit of cost: a step on 64 images of 256 patches, at a width of 64.
 _UNIT = 64 * 256 * 64**2
 _MOST_STEPS = 40_000
+# A sharp latent's numbers for each pixel. With more, reconstructions improve but the generator falls behind,
+# and it does so sooner if the subjects vary in place and size.
+_ALIGNED_DENSITY = 1 / 8
+_VARIED_DENSITY = 1 / 16
+_USUAL_CELL = 8
 # In less than either of these, the perceptual loss would not repay its download.
 _LEAST_SHARP_STEPS = 100
 _LEAST_SHARP_SECONDS = 10
@@ -62,9 +67,9 @@ def plan_autoencoder(
     aligned: bool,
     sharp: bool = False,
 ) -> AutoencoderPlan:
-    """A `sharp` autoencoder has the perceptual loss, and a latent so large that `fit` needs the image view.
+    """A `sharp` autoencoder has the perceptual loss and a grid.
 
-    Any other has a small one: a vector for tiny images or `aligned` subjects, or else a grid.
+    Any other has a soft decoder, and a vector for tiny images or `aligned` subjects, or else a small grid.
     """
     device = DEVICES[tier]
     numbers = shape.numbers
@@ -80,11 +85,8 @@ def plan_autoencoder(
     width = config.width or usual_width * device.autoencoder_scale
     batch = config.batch or usual_batch
     cell = patch * 2 ** (levels - 1)
-    latent = (
-        _grid(shape, cell, config, device.autoencoder_scale if sharp else 0)
-        if grid
-        else _vector(shape, images, config)
-    )
+    density = (_ALIGNED_DENSITY if aligned else _VARIED_DENSITY) * device.autoencoder_scale if sharp else 0
+    latent = _grid(shape, cell, config, density) if grid else _vector(shape, images, config)
     if steps is None:
         cost = batch * shape.height * shape.width / patch**2 * width**2 / _UNIT
         affordable, useful = _steps(cost, images, grid=grid, sharp=sharp)
@@ -92,10 +94,10 @@ def plan_autoencoder(
     return AutoencoderPlan({"width": width, "patch": patch, "levels": levels, **latent}, batch, max(steps, 1))
 
 
-def _grid(shape: ImageShape, cell: int, config: AutoencoderConfig, sharpness: int) -> dict[str, int]:
-    """A sharp grid has `sharpness` numbers for every four pixels. A CPU's generator can learn only one."""
-    if sharpness:
-        channels = max(8, cell**2 * sharpness / 4)
+def _grid(shape: ImageShape, cell: int, config: AutoencoderConfig, density: float) -> dict[str, int]:
+    """A sharp grid has `density` numbers for each pixel, and a small image's as many as 64 px would have."""
+    if density:
+        channels = max(cell, _USUAL_CELL) ** 2 * density
     else:
         channels = min(0.58 * cell * shape.channels**0.5, 16)
     return {"latent_channels": config.latent_channels or nearest_multiple(channels, 4)}
@@ -110,7 +112,7 @@ def _vector(shape: ImageShape, images: int, config: AutoencoderConfig) -> dict[s
 def _steps(cost: float, images: int, *, grid: bool, sharp: bool) -> tuple[float, float]:
     """How many steps a CPU with bf16 has time for, and how many the images can make use of."""
     if sharp:  # The perceptual loss takes about as long again.
-        return 550 / max(cost, 0.2), 800 + 25 * images**0.5
+        return 1100 / max(cost, 0.2), 800 + 25 * images**0.5
     if grid:  # A grid is soon learned, and leaves more for the generator to do.
         return 2000 / max(cost, 0.5), 800 + 25 * images**0.5
     return 7000 / max(cost, 0.6), 20 * images**0.5 * min(max(1, 2.5 * cost), 2.5)
