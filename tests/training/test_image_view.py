@@ -229,7 +229,7 @@ def test_the_perceptual_loss_trains_a_grid_with_fine_layers(photos, seeing):
         Image.open(file).resize((32, 32)).save(file)
     tuning = replace(seeing.autoencoder, latent_size=0, batch=8, perceptual=1.0)
     done = latentgen.encode(photos, steps=200, config=replace(seeing, autoencoder=tuning), device="cpu")
-    assert (done.perceptual, done.latent_shape) == (True, (8, 8, 8))
+    assert (done.perceptual, done.latent_shape) == (True, (6, 8, 8))
     assert done.psnr > 15
     stored = storage.read_tensors(Path("latentgen-work/autoencoder.safetensors"), "autoencoder")[1]
     assert not any("layer1" in name for name in stored)

@@ -13,10 +13,10 @@ from latentgen.training.plan.sight import LEAST_SIDE
 # The unit of cost: a step on 64 images of 256 patches, at a width of 64.
 _UNIT = 64 * 256 * 64**2
 _MOST_STEPS = 40_000
-# A sharp latent's numbers for each pixel. With more, reconstructions improve but the generator falls behind,
-# and it does so sooner if the subjects vary in place and size.
-_ALIGNED_DENSITY = 1 / 8
-_VARIED_DENSITY = 1 / 16
+# A sharp latent's numbers for each pixel. With more, reconstructions improve but the generator falls behind.
+# Aligned subjects are easier to learn, and with fewer would lose the colours of their backgrounds.
+_ALIGNED_DENSITY = 6 / 64
+_VARIED_DENSITY = 4 / 64
 _USUAL_CELL = 8
 # In less than either of these, the perceptual loss would not repay its download.
 _LEAST_SHARP_STEPS = 100
@@ -97,10 +97,10 @@ def plan_autoencoder(
 def _grid(shape: ImageShape, cell: int, config: AutoencoderConfig, density: float) -> dict[str, int]:
     """A sharp grid has `density` numbers for each pixel, and a small image's as many as 64 px would have."""
     if density:
-        channels = max(cell, _USUAL_CELL) ** 2 * density
+        channels = nearest_multiple(max(cell, _USUAL_CELL) ** 2 * density * max(1, shape.channels / 3), 2)
     else:
-        channels = min(0.58 * cell * shape.channels**0.5, 16)
-    return {"latent_channels": config.latent_channels or nearest_multiple(channels, 4)}
+        channels = nearest_multiple(min(0.58 * cell * shape.channels**0.5, 16), 4)
+    return {"latent_channels": config.latent_channels or channels}
 
 
 def _vector(shape: ImageShape, images: int, config: AutoencoderConfig) -> dict[str, int]:
