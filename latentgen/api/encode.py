@@ -46,7 +46,11 @@ from latentgen.workdir import trusted_code
 from latentgen.workdir.cache import Cache
 from latentgen.workdir.folder import PathLike, Settings, Workdir
 from latentgen.workdir.hints import fit_again
+from latentgen.workdir.runs import latest_run
 from latentgen.workdir.splits import Placement
+
+# Below this many decibels, reconstructions are little nearer to the images than plain grey is.
+_LEAST_PSNR = 11
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,8 @@ class Encoded(Account):
     perceptual: bool
     reconstructions: Path | None
     next: str
+    decoder_tuned: bool
+    warnings: list[str]
 
 
 def encode(
@@ -311,7 +317,9 @@ class _Job:
             psnr=settings.report.get("psnr"),
             perceptual=settings.report.get("perceptual", False),
             reconstructions=None if settings.imported else work.reconstructions,
-            next=fit_again(work),
+            next=work.command("eval") if tuned and latest_run(work) else fit_again(work),
+            decoder_tuned=bool(tuned),
+            warnings=_warnings(settings),
         )
 
     def fill(self, settings: Settings, runtime: Runtime) -> int:
@@ -331,6 +339,12 @@ class _Job:
     def _autoencoder(self, *, encoder: bool) -> Autoencoder:
         code = self.choice.spec if self.choice.kind == "local" else None
         return trusted_code.unseal(self.work.autoencoder(encoder=encoder), code)
+
+
+def _warnings(settings: Settings) -> list[str]:
+    if (settings.report.get("psnr") or _LEAST_PSNR) >= _LEAST_PSNR:
+        return []
+    return ["The autoencoder does not reproduce these images. Check that it has its trained weights."]
 
 
 def _notice_straddling(placement: Placement, used: np.ndarray, progress: Progress) -> None:

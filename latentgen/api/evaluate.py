@@ -81,8 +81,8 @@ def evaluate(
     result = _result(sets, whole.real_moments(judging) if reference == "all" else None, count, gates, path)
     for subject, entry in zip(subjects, result.entries, strict=True):
         if subject.run:
-            scores = {key: getattr(entry, key) for key in ("fd", "fid", "precision", "recall")}
-            subject.run.save_score(scores | {"protocol": result.protocol})
+            scores = {key: getattr(entry, key) for key in ("fd", "fid", "precision", "recall", "held_out")}
+            subject.run.save_score(scores | {"protocol": result.protocol, "decoder": work.decoder_version()})
     logs = {run.name: read_metrics(run.path) for run in runs}
     page = report.render(result, sets.pictures(), logs, sets.gaps())
     storage.remove_abandoned(path.parent)
@@ -112,7 +112,7 @@ def _count(judging: Judging, subjects: list[Subject], asked: int | None, referen
         held_out = min(judging.cache.counts()[split] for split in ("validation", "test"))
         if asked and asked > held_out:
             advice = f"--reference all would score {asked:,} against the whole set."
-            judging.progress(Notice(f"The held-out splits allow only {held_out:,} samples. {advice}"))
+            judging.progress(Notice(f"The held-out splits allow at most {held_out:,} samples. {advice}"))
         count = min(count, max(held_out, MIN_SCORED))
     for subject in subjects:
         if subject.available and subject.available < count:

@@ -80,7 +80,7 @@ def _onnx(sampler: Sampler, *, half: bool) -> bytes:
 
 def _pipeline(sampler: Sampler, folder: Path, *, half: bool) -> dict[Path, bytes]:
     if sampler.decoder is None or sampler.decoder.family == Local.family:
-        raise InputError("A pipeline needs a decoder that is not your own code. Use --format onnx.")
+        raise InputError("A diffusers pipeline cannot hold your autoencoder's code. Use --format onnx.")
     if folder.is_file():
         raise InputError(f"{folder} is a file, and a pipeline is a folder. Give another -o.")
     from latentgen.formats import pipeline

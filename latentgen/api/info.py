@@ -71,13 +71,14 @@ def info(path: PathLike | None = None) -> WorkdirInfo | SamplerInfo:
         classes=sorted(set(labels.by_key.values()), key=natural_order) if (labels := cache.labels()) else [],
         levels=settings.unusual_levels,
         psnr=settings.report.get("psnr"),
-        runs=[_run_info(run) for run in all_runs(work)],
+        runs=[_run_info(run, work.decoder_version()) for run in all_runs(work)],
         latest=latest.name if latest else None,
         next=following if cache.ready else "the same `latentgen encode` command again, to finish it",
     )
 
 
-def _run_info(run: Run) -> Header:
+def _run_info(run: Run, decoder_version: str) -> Header:
+    score = run.last_score()
     request = run.request()
     details = (
         run.training() if run.finished else {key: request[key] for key in ("recipe", "optimizer", "seed")}
@@ -88,7 +89,7 @@ def _run_info(run: Run) -> Header:
         "finished": run.finished,
         "conditional": "labels" in request,
         "from": origin,
-        "score": run.last_score(),
+        "score": score and score | {"current": score.get("decoder") == decoder_version},
         **details,
     }
 

@@ -94,8 +94,8 @@ class Sealed(Autoencoder):
 
     def refuse(self) -> NoReturn:
         raise InputError(
-            "This decoder is built by its author's own code, which no file can make latentgen run. "
-            "Name that code with --autoencoder FILE.py:FUNCTION."
+            "This decoder needs its author's own code, and latentgen runs only code that you name. "
+            "Name it as for `encode`, with --autoencoder FILE.py:FUNCTION."
         )
 
     def _encode(self, images: Tensor) -> Tensor:

@@ -135,8 +135,12 @@ def _describe(result: "Encoded") -> Iterator[str]:
         yield f"In {depth} images, {black:g} is black and {white:g} is white. --levels sets that."
     if result.classes:
         yield f"Classes: {listing([f'{name} ({count:,})' for name, count in result.classes.items()])}."
+        yield "To choose the class of a sample, train with `fit --conditional`."
+    if result.decoder_tuned:
+        yield "The decoder is tuned, and every run now uses it. Export again to update a sampler."
     if result.pruned:
         yield f"Pruned {result.pruned:,} latents."
     if result.reconstructions:
         yield f"Samples can look no better than {result.reconstructions} (PSNR {result.psnr:.1f} dB)."
+    yield from (f"Warning: {warning}" for warning in result.warnings)
     yield f"Next: {result.next}"

@@ -40,7 +40,10 @@ def _describe(result: "WorkdirInfo | SamplerInfo") -> Iterator[str]:
         rows["Levels"] = ", ".join(f"{a:g} to {b:g} ({depth})" for depth, (a, b) in result.levels.items())
         rows["PSNR"] = result.psnr and f"{result.psnr:.1f} dB"
         rows["Splits"] = ", ".join(f"{count:,} {split}" for split, count in result.splits.items())
-    rows |= {"Images": result.image_shape, "Latents": result.latent_shape and dimensions(result.latent_shape)}
+    rows |= {
+        "Images": result.image_shape,
+        "Latent shape": result.latent_shape and dimensions(result.latent_shape),
+    }
     rows["Classes"] = listing(result.classes)
     if result.kind == "workdir":
         for entry in result.runs:
@@ -54,11 +57,15 @@ def _describe(result: "WorkdirInfo | SamplerInfo") -> Iterator[str]:
 
 
 def _score(score: dict[str, Any]) -> str:
-    return f"{number(score['fd'])}, recall {score['recall']:.2f} ({score['protocol']})"
+    caveats = ", not held out" * (not score["held_out"]) + ", before tuning the decoder" * (
+        not score["current"]
+    )
+    distance = f"{'FD' if score['fid'] is None else 'FID'} {number(score['fd'])}"
+    return f"{distance}, recall {score['recall']:.2f}{caveats} ({score['protocol']})"
 
 
 def _training(run: dict[str, Any]) -> str:
     state = f"{run['steps']:,} steps, novelty {run['novelty']:.2f}" if "steps" in run else "unfinished"
     kind = "conditional, " if run.get("conditional") else ""
     kind += f"from {run['from']}, " if run.get("from") else ""
-    return f"{kind}{run['recipe']}, {run['optimizer']}, seed {run['seed']}, {state}"
+    return f"{kind}recipe {run['recipe']}, optimizer {run['optimizer']}, seed {run['seed']}, {state}"

@@ -55,7 +55,10 @@ def class_table(entry: Any) -> list[list[str]]:
 def remarks(result: Any) -> list[str]:
     """Sentences that go with the table of scores."""
     if result.split == "all":
-        return ["These scores are not held out: as in papers, the real images include the training set."]
+        return [
+            "These scores are not held out: as in papers, the real images include the training set.",
+            "The verdict rests on a small comparison with held-out images, which plain `eval` shows in full.",
+        ]
     several = len(result.entries) > 1
     return [f"{entry.name}: " * several + remark for entry in result.entries for remark in _remarks(entry)]
 

@@ -50,7 +50,7 @@ def to_bytes(sampler: Sampler) -> bytes:
     except Exception as error:  # The exporter and the runtime each have their own.
         cause = first_line(error.__cause__ or error)
         raise LatentgenError(
-            f"This decoder has no ONNX form with a free batch size ({cause}). Use --format safetensors."
+            f"This decoder cannot be written as one ONNX graph ({cause}). Use --format safetensors."
         ) from error
     expected = graph(*map(torch.from_numpy, inputs.values())).numpy()
     peak = 1.0 if sampler.decoder else float(np.abs(expected).max())

@@ -36,7 +36,7 @@ tags:
 
 # Image generator
 
-A one-pass generator of {shape} images, trained with latentgen in the latents of a frozen
+A one-pass generator of images ({shape}), trained with latentgen in the latents of a frozen
 {family} autoencoder. Loading it needs the latentgen package.
 
 ```python

@@ -66,7 +66,7 @@ def from_signed(images: Tensor) -> Tensor:
     if images.shape[1] != RGBA:
         return (images / 2 + 0.5).clamp(0, 1)
     alpha = images[:, 3:] / 2 + 0.5
-    colours = images[:, :3] / alpha.clamp(_ALPHA_MARGIN, 1) / 2 + 0.5
+    colours = images[:, :3] / alpha.clamp(_ALPHA_MARGIN, 1.0) / 2 + 0.5
     return torch.cat([colours, (alpha - _ALPHA_MARGIN) / (1 - 2 * _ALPHA_MARGIN)], 1).clamp(0, 1)
 
 

@@ -42,7 +42,10 @@ class Likeness:
         several = isinstance(like, Sequence) and not isinstance(like, str)
         subjects = list(like) if several else [] if like is None else [like]  # type: ignore[arg-type]
         if strength is not None and (not subjects or path):
-            raise InputError("--strength goes with --like, and not with --interpolate. Drop it.")
+            wrong = (
+                "and not with --interpolate. Drop it" if path else "which names the picture to vary. Add that"
+            )
+            raise InputError(f"--strength goes with --like, {wrong}.")
         if strength is not None and not 0 <= strength <= 1:
             raise InputError(f"--strength must be from 0 to 1, not {strength}.")
         if path and len(subjects) == 1:

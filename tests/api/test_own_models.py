@@ -100,3 +100,8 @@ def test_a_pythae_model_that_needs_its_pickle_is_refused_without_running_it(phot
     save_as_pythae("VAE_IAF_Config")
     with pytest.raises(InputError, match="cannot rebuild pythae's VAE_IAF"):
         latentgen.encode(photos, autoencoder="saved")
+
+
+def test_a_model_without_its_weights_gets_a_warning_in_the_result(model, photos):
+    [warning] = latentgen.encode(photos, autoencoder="model.py:Model(3)").warnings
+    assert "does not reproduce" in warning

@@ -49,6 +49,9 @@ def test_white_shapes_keep_their_transparency_to_the_end(clothes, small):
         assert ("over white" in notices) == (kind == "jpg")
     assert Image.open("png-sheet.png").mode == "RGBA"
     assert latentgen.load("latentgen-work").sample(1, like="icons/0.png").shape == (1, 4, 28, 28)
+    session = pytest.importorskip("onnxruntime").InferenceSession(latentgen.export("icons.onnx").path)
+    noise, _ = latentgen.load("latentgen-work").draws().block(0, 16)
+    assert np.abs(session.run(None, {"noise": noise})[0][:, 3] - alpha.numpy()).mean() < 0.01
     with pytest.raises(InputError, match="made with transparency"):
         latentgen.encode("icons", alpha="white")
 

@@ -170,9 +170,8 @@ def _sized_local(choice: Choice, own: Size, size: Size | None, tier: str, *, gre
             return autoencoder
         failures.insert(0, f"it turns {width}x{height} into {'x'.join(map(str, made[:1:-1] or made[1:]))}")
     advice = "Drop --size, or give another." if size else "Give the --size that it was trained at."
-    raise InputError(
-        f"--autoencoder {choice.spec} does not return images as they were: {failures[0]}. {advice}"
-    )
+    problem = "does not return images of this size" if size else "works at none of the usual image sizes"
+    raise InputError(f"--autoencoder {choice.spec} {problem}: {failures[0]}. {advice}")
 
 
 def _likely_sizes(model: object, own: Size, tier: str) -> Iterator[Size]:

@@ -61,7 +61,11 @@ def overall(entries: Sequence[Entry], best: Entry) -> str:
         return best.verdict
     losers = [entry.name for entry in entries if not entry.beats_mixture]
     lost = [f"A plain Gaussian mixture beats {listing(losers)}."] if losers else []
-    return " ".join([*lost, f"{best.name} has the lowest distance.", best.verdict])
+    second = sorted(entries, key=lambda entry: entry.fd)[1]
+    # The upper end of an interval is the estimate plus its margin of error.
+    close = best.fd_interval and second.fd <= best.fd_interval[1]
+    lead = f", but its lead over {second.name} is within the noise" if close else ""
+    return " ".join([*lost, f"{best.name} has the lowest distance{lead}.", best.verdict])
 
 
 def _limit(
@@ -84,7 +88,7 @@ def _limit(
     share = min(1, (decoded.fd - real.fd) / max(scores.fd - real.fd, 1e-30)) if decoded else 0
     # A generator that loses to the mixture has more to gain, unless both are close to the reconstructions.
     if share > (0.5 if beats else 0.8) and (command := _better_autoencoder(judging)):
-        sentence = f"The autoencoder limits quality: reconstructions alone have {share:.0%} of the error."
+        sentence = f"The autoencoder limits quality: it causes {share:.0%} of the gap to real images."
         return "autoencoder", sentence, command
     # With the image view, the last stage goes on gaining long after the first has stopped.
     if training["kept"] == "parent" or ("image" not in training.get("views", ()) and _overfitted(run)):
