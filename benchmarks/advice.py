@@ -22,8 +22,10 @@ def main() -> None:
     rows = []
     for _ in range(options.rounds):
         before = result
-        words = shlex.split(before.next)
-        if before.limit == "data" or "--autoencoder" in words:  # Those need a person, or a new work folder.
+        words = shlex.split(before.next or "")
+        if (
+            not words or before.limit == "data" or "--autoencoder" in words
+        ):  # Those need a person, or a new work folder.
             break
         started = time.monotonic()
         subprocess.run([sys.executable, "-m", *words, "--quiet"], stdout=sys.stderr, check=True)

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from latentgen.api.scoring.inputs import Judging
 from latentgen.api.scoring.result import Entry, Limit
 from latentgen.api.scoring.subjects import Generated, Subject
-from latentgen.autoencoders import TRAINED_HERE
 from latentgen.config import MAX_SIDE
 from latentgen.evaluation.comparison import Scores
 from latentgen.evaluation.scores import MAX_COPY_RATE
@@ -20,9 +19,12 @@ from latentgen.workdir.hints import fit_from
 from latentgen.workdir.runs import Run, read_metrics
 
 _OVERFITTED = 1.005
+# If the autoencoder causes more than this share of the gap, training the generator further cannot close much.
+_SPENT = 0.9
 # The advice for more time is to add this many times what has been spent.
 _MORE = 3
 _LEAST_STEPS = 500
+_AMPLE_DECODER_STEPS = 1000
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ def overall(entries: Sequence[Entry], best: Entry) -> str:
 
 def _limit(
     judging: Judging, subject: Generated, scores: Scores, beside: Yardsticks, *, beats: bool
-) -> tuple[Limit, str, str]:
+) -> tuple[Limit, str, str | None]:
     work = judging.work
     run = subject.run
     request = run.request()
@@ -87,9 +89,14 @@ def _limit(
     decoded = beside.reconstructions
     share = min(1, (decoded.fd - real.fd) / max(scores.fd - real.fd, 1e-30)) if decoded else 0
     # A generator that loses to the mixture has more to gain, unless both are close to the reconstructions.
-    if share > (0.5 if beats else 0.8) and (command := _better_autoencoder(judging)):
-        sentence = f"The autoencoder limits quality: it causes {share:.0%} of the gap to real images."
-        return "autoencoder", sentence, command
+    blamed = f"it causes {share:.0%} of the gap to real images"
+    if (limiting := share > (0.5 if beats else 0.8)) and (command := _better_autoencoder(judging)):
+        return "autoencoder", f"The autoencoder limits quality: {blamed}.", command
+    if limiting and share > _SPENT:
+        larger = (
+            "A new work folder with a larger latent, set under [autoencoder] in --config, would lift that."
+        )
+        return "autoencoder", f"The autoencoder limits quality: {blamed}. {larger}", None
     # With the image view, the last stage goes on gaining long after the first has stopped.
     if training["kept"] == "parent" or ("image" not in training.get("views", ()) and _overfitted(run)):
         examples = judging.cache.counts()["train"]
@@ -109,11 +116,13 @@ def _longer(run: Run, training: dict[str, int]) -> dict[str, object]:
 
 
 def _better_autoencoder(judging: Judging) -> str | None:
-    """Tuning a decoder keeps the cache and the runs, but helps much only once."""
+    """Tuning a decoder keeps the cache and the runs, but gains little unless its training was cut short."""
     work = judging.work
     decoder = judging.decoder
     assert decoder
-    if decoder.family in TRAINED_HERE and not work.tuned_decoder.exists():
+    log = read_metrics(work.autoencoder_training)
+    budgeted = work.settings().training.keys() & {"steps", "time-limit"}
+    if budgeted and log and log[-1]["step"] < _AMPLE_DECODER_STEPS and not work.tuned_decoder.exists():
         return work.encode_command({"tune-decoder": True})
     if decoder.shape.has_alpha or min(decoder.shape.size) < LEAST_SIDE:  # No pretrained one suits those.
         return None
