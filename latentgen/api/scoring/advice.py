@@ -19,8 +19,10 @@ from latentgen.workdir.hints import fit_from
 from latentgen.workdir.runs import Run, read_metrics
 
 _OVERFITTED = 1.005
-# If the autoencoder causes more than this share of the gap, training the generator further cannot close much.
-_SPENT = 0.9
+# Shares of the gap to real images. Below the first, more training of the generator gains the most. Above the
+# second, it can gain next to nothing.
+_MOSTLY_AUTOENCODER = 0.75
+_ALL_AUTOENCODER = 0.9
 # The advice for more time is to add this many times what has been spent.
 _MORE = 3
 _LEAST_STEPS = 500
@@ -88,11 +90,10 @@ def _limit(
         return "recipe", sentence, fit_from(work, run, changes)
     decoded = beside.reconstructions
     share = min(1, (decoded.fd - real.fd) / max(scores.fd - real.fd, 1e-30)) if decoded else 0
-    # A generator that loses to the mixture has more to gain, unless both are close to the reconstructions.
     blamed = f"it causes {share:.0%} of the gap to real images"
-    if (limiting := share > (0.5 if beats else 0.8)) and (command := _better_autoencoder(judging)):
+    if share > _MOSTLY_AUTOENCODER and (command := _better_autoencoder(judging)):
         return "autoencoder", f"The autoencoder limits quality: {blamed}.", command
-    if limiting and share > _SPENT:
+    if share > _ALL_AUTOENCODER:
         larger = (
             "A new work folder with a larger latent, set under [autoencoder] in --config, would lift that."
         )
