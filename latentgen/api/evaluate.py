@@ -29,8 +29,9 @@ from latentgen.workdir.runs import Run, finished_run, read_metrics
 
 _ON_CPU = 1000
 _ON_GPU = 10_000
-# Beside a comparison with the whole set, the verdict rests on at most this many held-out images.
-_FOR_VERDICT = 128
+# Beside a comparison with the whole set, the verdict rests on this many held-out images.
+_VERDICT_LEAST = 32
+_VERDICT_MOST = 128
 
 
 def evaluate(
@@ -76,7 +77,8 @@ def evaluate(
     judging = Judging(work, cache, decoder and runtime.place(decoder), network, runtime, progress)
     subjects = _subjects(judging, runs, sources, seed)
     count = _count(judging, subjects, n, reference)
-    sets = Compared(judging, subjects, count if reference == "test" else min(count, _FOR_VERDICT), seed)
+    few = min(count, max(_VERDICT_LEAST, min(count // 20, _VERDICT_MOST)))
+    sets = Compared(judging, subjects, count if reference == "test" else few, seed)
     path = work.report if output is None else Path(output)
     result = _result(sets, whole.real_moments(judging) if reference == "all" else None, count, gates, path)
     for subject, entry in zip(subjects, result.entries, strict=True):
