@@ -73,7 +73,8 @@ def test_evals_gate_sees_a_generator_that_returns_its_near_copies(small, monkeyp
     latentgen.fit(steps=30, config=small)
     latentgen.evaluate(max_copy_rate=0.03)
     monkeypatch.setattr(
-        "latentgen.sampling.sampler.Sampler.latent_batches", lambda _, n, draws: [jittered(centres, n // 100)]
+        "latentgen.sampling.sampler.Sampler.latent_batches",
+        lambda _, n, draws: [jittered(centres, -(-n // 100))[:n]],
     )
     with pytest.raises(latentgen.GateMissed, match=r"copy rate 0.[789]"):
         latentgen.evaluate(max_copy_rate=0.03)

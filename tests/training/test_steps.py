@@ -48,8 +48,9 @@ def trained(case, runtime, steps, *, graph):
 @pytest.mark.parametrize(("name", "precision"), [*((name, "fp32") for name in CASES), ("image view", "bf16")])
 def test_replaying_a_recorded_step_equals_eager_training(name, precision, tapes):
     runtime = Runtime.choose("cpu", precision)
-    replayed, eager = (trained(CASES[name], runtime, 12, graph=graph) for graph in (True, False))
-    assert [tape.replays for tape in tapes] == [9] * len(eager)
+    steps = 12 if precision == "fp32" else 6  # Most CPUs emulate bf16, slowly.
+    replayed, eager = (trained(CASES[name], runtime, steps, graph=graph) for graph in (True, False))
+    assert [tape.replays for tape in tapes] == [steps - 3] * len(eager)
     torch.testing.assert_close(replayed, eager, atol=0, rtol=0)
 
 

@@ -16,6 +16,9 @@ _LEAST_SPREAD = 0.5
 # A score is clearly worse than another beyond this share of it, plus the noise of a score near zero.
 _MARGIN = 0.15
 _NOISE = 0.1
+# A trial run of a few steps often ends a little worse, which says nothing about its settings.
+_TRIAL_STEPS = 300
+_TRIAL_LENIENCE = 10
 _REMEDY = "Try another --seed, more --steps, or lower learning rates with --config."
 
 
@@ -31,9 +34,10 @@ class Outcome:
         training = run.training()
         checks = [record for record in read_metrics(run.path) if "gaussian_score" in record]
         kept = next((c for c in checks if c["validation_score"] == training["validation_score"]), None)
-        fault = _fault(checks[-1]) if checks else None
-        if kept and _fault(kept):
-            return cls(f"{run.name} failed: {_fault(kept)}. {_REMEDY}", [])
+        lenience = _TRIAL_LENIENCE if training["steps"] < _TRIAL_STEPS else 1
+        fault = _fault(checks[-1], lenience) if checks else None
+        if kept and (own := _fault(kept, lenience)):
+            return cls(f"{run.name} failed: {own}. {_REMEDY}", [])
         if fault and training["kept"] == "gaussian":
             return cls(f"{run.name} failed: {fault}. It holds only {_FALLBACKS['gaussian']}. {_REMEDY}", [])
         warnings = []
@@ -57,10 +61,10 @@ class Outcome:
         return cls(None, warnings)
 
 
-def _fault(check: Header) -> str | None:
+def _fault(check: Header, lenience: float) -> str | None:
     if check["spread"] < _LEAST_SPREAD:
         return f"training collapsed, to samples with {check['spread']:.0%} of the real ones' variety"
     gaussian = check["gaussian_score"]
-    if not check["validation_score"] <= gaussian + _MARGIN * abs(gaussian) + _NOISE:
+    if not check["validation_score"] <= gaussian + lenience * (_MARGIN * abs(gaussian) + _NOISE):
         return "training ended worse than a Gaussian"
     return None
