@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ.setdefault("GOMP_SPINCOUNT", "2000")
@@ -22,6 +23,7 @@ settings.register_profile("quick", derandomize=True, max_examples=40, deadline=N
 settings.load_profile("quick")
 
 bound_timeout()
+gc.set_threshold(20_000)  # As the command line does.
 
 ROOT = Path(__file__).parents[1]
 SMALL = Config(

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -24,12 +25,24 @@ def python(root, *words):
     return result.stdout
 
 
-def test_python_api_example(root):
-    assert "Sampled (64, 1, 28, 28)" in python(root, root / "examples" / "python_api.py", "9")
+@pytest.fixture
+def example(root, monkeypatch, capsys):
+    """Runs a script as `python` would, but without importing torch again."""
+
+    def run(name, *words):
+        monkeypatch.setattr(sys, "argv", [name, *words])
+        runpy.run_path(str(root / "examples" / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
 
 
-def test_own_training_loop_example_learns_the_ring(root):
-    output = python(root, root / "examples" / "own_training_loop.py")
+def test_python_api_example(example):
+    assert "Sampled (64, 1, 28, 28)" in example("python_api.py", "9")
+
+
+def test_own_training_loop_example_learns_the_ring(example):
+    output = example("own_training_loop.py")
     radius, spread = map(float, re.findall(r"\d\.\d+", output)[:2])
     assert radius == pytest.approx(1.5, abs=0.1)
     assert spread < 0.3  # A Gaussian's is 0.69.
@@ -51,13 +64,13 @@ def test_quality_benchmark_scores_every_contender(root, encoded, download):
         assert scores[name][0]["excess"] < unlearned / 2
 
 
-def test_own_autoencoder_example(root):
-    output = python(root, root / "examples" / "own_autoencoder.py", "60")
+def test_own_autoencoder_example(example):
+    output = example("own_autoencoder.py", "60")
     assert float(re.search(r"PSNR ([\d.]+)", output)[1]) > 13
 
 
-def test_other_latents_example(root):
-    output = python(root, root / "examples" / "other_latents.py", "1000")
+def test_other_latents_example(example):
+    output = example("other_latents.py", "1000")
     assert float(re.search(r"\d\.\d+", output)[0]) < 0.3
 
 

@@ -1,5 +1,7 @@
 """The command line. It parses, calls the API and prints, and imports torch only once a command runs."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -39,6 +41,9 @@ def overview(
 
 
 def main() -> None:
+    # Searching torch's many objects for garbage, as they are imported and again at exit, takes a second.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     arguments = sys.argv[1:] or ["--help"]
     try:
         status = typer.main.get_command(app).main(arguments, "latentgen", standalone_mode=False)

@@ -206,7 +206,7 @@ def test_metrics_reach_tensorboard(encoded, fit):
 def test_a_run_that_ends_worse_than_a_gaussian_is_saved_and_exits_with_3(trained):
     rates = "".join(f"[{stage}]\nlearning_rate = 1\n" for stage in ("denoiser", "warm_start", "match"))
     Path("wild.toml").write_text(rates + "[network]\nwidth = 32\nbatch = 64\n")
-    words = ["fit", "--steps", "90", "--optimizer", "gaussian", "--config", "wild.toml", "--quiet", "--json"]
+    words = ["fit", "--steps", "300", "--optimizer", "gaussian", "--config", "wild.toml", "--quiet", "--json"]
     done = subprocess.run([sys.executable, "-m", "latentgen", *words], capture_output=True, text=True)
     assert (done.returncode, json.loads(done.stdout)["kept"]) == (3, "gaussian")
     assert "run-2 failed" in done.stderr
