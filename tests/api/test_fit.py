@@ -56,6 +56,9 @@ def test_every_recipe_learns_two_clusters_that_a_gaussian_cannot(recipe, optimiz
         small,
         network=replace(small.network, batch=256),
         paper=replace(small.paper, learning_rate=3e-3, deviation=2.5),
+        warm_start=replace(
+            small.warm_start, solver_steps=2
+        ),  # Or it would leave the CF stage nothing to gain.
     )
     done = fit(recipe=recipe, optimizer=optimizer, steps=700 if recipe == "tuned" else 300, config=config)
     assert done.kept == ("match" if recipe == "tuned" else "paper")
