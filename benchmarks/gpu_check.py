@@ -104,11 +104,11 @@ def resumes_in_turns(runtime: Runtime, folder: Path) -> str:
     return scores
 
 
-def real_run(runtime: Runtime, folder: Path, seconds: float, output: Path) -> str:
+def real_run(runtime: Runtime, folder: Path, steps: int, output: Path) -> str:
     events: list[object] = []
     options = {"workdir": folder / "clothes", "device": str(runtime.device), "progress": events.append}
-    encoded = latentgen.encode(ROOT / "examples" / "fashion-mnist.npz", time_limit=seconds / 3, **options)
-    fitted = latentgen.fit(time_limit=2 * seconds / 3, **options)
+    encoded = latentgen.encode(ROOT / "examples" / "fashion-mnist.npz", steps=steps, **options)
+    fitted = latentgen.fit(steps=steps, **options)
     sampled = latentgen.sample(64, output / "gpu-check", overwrite=True, **options)
     figures = (
         f"PSNR {encoded.psnr:.1f} dB, {fitted.steps:,} steps, novelty {fitted.novelty:.2f}, {sampled.sheet}"
@@ -144,7 +144,7 @@ def attempt(title: str, check: Callable[[], str | list[Row]]) -> list[Row]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--seconds", type=float, default=45, help="for the real run")
+    parser.add_argument("--steps", type=int, default=1500, help="for each half of the real run")
     parser.add_argument("--output", type=Path, default=Path("benchmark-results"), help="for its samples")
     options = parser.parse_args()
     started = time.monotonic()
@@ -166,7 +166,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         rows += attempt("Stored samplers", partial(stored_samples, exact))
         rows += attempt("Resuming, with latents in turns", partial(resumes_in_turns, runtime, Path(name)))
-        rows += attempt("Real run", partial(real_run, runtime, Path(name), options.seconds, options.output))
+        rows += attempt("Real run", partial(real_run, runtime, Path(name), options.steps, options.output))
     rows += with_cuda("Falling back", partial(falls_back, runtime))  # Last, since it may leave CUDA unwell.
     print(f"{hardware(runtime)}. It took {time.monotonic() - started:.0f} s.\n")
     print(table(["Check", "Result", "Figures"], rows))

@@ -70,7 +70,7 @@ def test_own_autoencoder_example(example):
 
 
 def test_other_latents_example(example):
-    output = example("other_latents.py", "1400")
+    output = example("other_latents.py", "600")
     assert float(re.search(r"\d\.\d+", output)[0]) < 0.3
 
 
@@ -102,6 +102,6 @@ def test_gpu_check_runs_offline_on_few_libraries(root):
     ]
     code = f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
     code += "from benchmarks import gpu_check; gpu_check.main()"
-    rows = python(root, "-c", code, "--seconds", "6", "--device", "cpu").splitlines()[4:]
+    rows = python(root, "-c", code, "--steps", "120", "--device", "cpu").splitlines()[4:]
     assert [row.split(" | ")[1] for row in rows[-5:]] == ["skipped", "ok", "ok", "ok", "skipped"]
     assert Path("benchmark-results/gpu-check-sheet.png").exists()
