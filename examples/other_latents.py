@@ -14,7 +14,7 @@ def tip_height(angles: np.ndarray) -> np.ndarray:
     return np.sin(angles.cumsum(1)).sum(1)
 
 
-poses = np.random.default_rng(0).uniform(-1.5, 1.5, (30_000, 4))
+poses = np.random.default_rng(0).uniform(-1.5, 1.5, (200_000, 6))
 poses = poses[np.abs(tip_height(poses)) < 0.1]
 np.save("poses.npy", poses)
 

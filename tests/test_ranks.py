@@ -111,7 +111,7 @@ def test_a_lost_rank_leaves_a_checkpoint_that_one_process_resumes(encoded, lost)
         "latentgen",
         "fit",
         "--steps",
-        "450",
+        "900",
         "--config",
         "small.toml",
         "--device",
@@ -132,7 +132,7 @@ def test_a_lost_rank_leaves_a_checkpoint_that_one_process_resumes(encoded, lost)
     assert "was lost" in survivor.communicate()[1]
     assert survivor.returncode == 1
     notices = []
-    result = latentgen.fit(steps=450, config="small.toml", device="cpu", progress=notices.append)
+    result = latentgen.fit(steps=900, config="small.toml", device="cpu", progress=notices.append)
     assert result.run == "run-1"
     assert "resuming at step" in notices[0].text
 

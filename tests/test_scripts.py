@@ -70,7 +70,7 @@ def test_own_autoencoder_example(example):
 
 
 def test_other_latents_example(example):
-    output = example("other_latents.py", "600")
+    output = example("other_latents.py", "1400")
     assert float(re.search(r"\d\.\d+", output)[0]) < 0.3
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import latentgen
 from benchmarks import gpu_check
@@ -44,11 +45,7 @@ def trained(case, runtime, steps, *, graph):
     return found
 
 
-# A CPU without bf16 emulates it, which would take half a minute for the image view's convolutions.
-IN_BF16 = "image view" if Runtime.choose("cpu").tier == "cpu-bf16" else "neural CF"
-
-
-@pytest.mark.parametrize(("name", "precision"), [*((name, "fp32") for name in CASES), (IN_BF16, "bf16")])
+@pytest.mark.parametrize(("name", "precision"), [*((name, "fp32") for name in CASES), ("image view", "bf16")])
 def test_replaying_a_recorded_step_equals_eager_training(name, precision, tapes):
     runtime = Runtime.choose("cpu", precision)
     replayed, eager = (trained(CASES[name], runtime, 12, graph=graph) for graph in (True, False))
@@ -74,7 +71,8 @@ def test_a_step_traces_as_one_graph_that_no_step_number_or_rate_changes(name):
             (tape := Tape()).record(step.update, step.stream.generator)
             listings.append(tape.listing())
         assert listings[0] == listings[1] == listings[2]
-        assert any("_fused_adamw" in str(operation[0]) for operation in listings[0])
+        operations = {str(node.target) for node in make_fx(lambda: step.update())().graph.nodes}
+        assert any("_fused_adamw" in operation for operation in operations)
 
     CASES[name].run(CPU, visit, graph=False)
 
